@@ -1,0 +1,1 @@
+"""Test generation with the names that torch gives."""

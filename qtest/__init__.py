@@ -1,0 +1,1 @@
+"""Quantization tests on real kernels, and the runner that loses none of them."""

@@ -1,0 +1,5 @@
+"""``python -m qtest``."""
+
+from qtest.cli import main
+
+main(prog_name="qtest")

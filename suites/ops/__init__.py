@@ -1,0 +1,1 @@
+"""Each quantized operator against an exact reference."""

@@ -1,0 +1,1 @@
+"""Each quantization flow, checked by structure and by numbers."""

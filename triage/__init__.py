@@ -1,0 +1,1 @@
+"""Reads test reports and CI logs, and judges each failure on evidence."""

@@ -1,0 +1,5 @@
+"""The error that reaches users as a message instead of a traceback."""
+
+
+class InputError(Exception):
+    """Wrong usage, or input that cannot be used. The message names the file and the cause."""

@@ -1,0 +1,1 @@
+"""Turns run folders, journals and JUnit files into records."""

@@ -1,0 +1,1 @@
+"""Presents a triage: one module per output format."""

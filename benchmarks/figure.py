@@ -39,3 +39,9 @@ def cost(command: Sequence[str | Path], cwd: Path | None = None, repeat: int = 3
             Cost(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
         )
     return min(costs, key=lambda run: run.wall)
+
+
+def data_folder() -> Path | None:
+    """The labelled logs, JUnit samples and flake rates, which are not part of the repository."""
+    folder = os.environ.get("QTEST_BENCHMARK_DATA")
+    return Path(folder) if folder else None

@@ -1,0 +1,30 @@
+"""Turns a flow that the installed torch lacks into skips that give the reason.
+
+A test names its flows with ``pytest.mark.flow("fx")``. A file that cannot even be imported without the
+flow is skipped as a whole, for the same reason. Any other import error stays an error.
+"""
+
+import pytest
+
+from qtest.graph import availability
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "flow(*names): the quantization flows that a pass-level test needs")
+
+
+def pytest_runtest_setup(item):
+    for marker in item.iter_markers("flow"):
+        for flow in marker.args:
+            if reason := availability.why_missing(flow):
+                pytest.skip(reason)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    report = yield
+    cause = report.call.excinfo.value.__cause__ if report.failed else None
+    if isinstance(cause, ImportError) and (reason := availability.explain_import_error(cause)):
+        report.outcome = "skipped"
+        report.longrepr = (str(collector.path), 1, f"Skipped: {reason}")
+    return report

@@ -1,0 +1,5 @@
+"""Quantization flows as stages, assertions about those stages, and the models to send through them.
+
+Importing this package imports no torch, so that `availability` can say which flows exist before
+any of them is loaded.
+"""

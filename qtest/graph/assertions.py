@@ -1,0 +1,95 @@
+"""One assertion for each property of a flow's stages."""
+
+from typing import NoReturn
+
+import torch
+from torch import nn
+
+from qtest.graph.diagnosis import describe, first_divergence, sqnr
+from qtest.graph.kernels import kernel_calls
+from qtest.graph.stages import Inputs, Stages, run, tensors
+
+__tracebackhide__ = True
+
+FLOAT_NOISE_DB = 90
+"""Reordered float32 arithmetic stays above this, and anything rounded to 16 bits or fewer below it."""
+
+_LAYER_FLOOR_DB = 25
+_SEVEN_BITS = 127
+_CARRIED_ERROR = 8
+"""Steps by which the rounding of earlier layers may push a value past the range that was observed."""
+
+
+def assert_kernels(stages: Stages, expected: str) -> None:
+    """The lowered model runs exactly these quantized kernels, given in order and apart by spaces."""
+    actual = " ".join(call.name for call in kernel_calls(stages.lowered, stages.inputs))
+    if actual.split() != expected.split():
+        _fail(f"wrong kernels: ran [{actual}], expected [{expected}]", stages.lowered)
+
+
+def assert_preserves_float(original: nn.Module, transformed: nn.Module, inputs: Inputs) -> None:
+    """A pass that rounds nothing (fusion, folding, prepare, equalization) left the result alone."""
+    assert_agree(original, transformed, inputs, FLOAT_NOISE_DB, "the float result changed")
+
+
+def assert_close_to_float(stages: Stages, floor: float) -> None:
+    """The lowered model has an SQNR of at least `floor` dB against the float model."""
+    assert_agree(stages.original, stages.lowered, stages.inputs, floor, "far from the float model")
+
+
+def assert_agree(
+    expected: nn.Module, actual: nn.Module, inputs: Inputs, floor: float, problem: str = "the models disagree"
+) -> None:
+    """Every output of `actual` has an SQNR of at least `floor` dB against that of `expected`."""
+    worst = min(sqnr(want, got) for want, got in _paired_outputs(expected, actual, inputs, problem))
+    if worst < floor:
+        layer = first_divergence(expected, actual, inputs, floor)
+        _fail(f"{problem}: SQNR {worst:.1f} dB, expected at least {floor:g}", actual, layer)
+
+
+def assert_matches_reference(stages: Stages, steps: float, step: float | None = None) -> None:
+    """No output of the lowered model is further than `steps` from the reference model's.
+
+    `step` defaults to the scale of the last tensor that the lowered model dequantizes.
+    """
+    problem = "far from the reference model"
+    pairs = _paired_outputs(stages.reference, stages.lowered, stages.inputs, problem)
+    worst = torch.stack([(want - got).abs().max() for want, got in pairs]).max().item()
+    distance = worst / (step or _output_step(stages))
+    if not distance <= steps + 0.01:  # the outputs are float32, and NaN must fail
+        layer = first_divergence(stages.reference, stages.lowered, stages.inputs, _LAYER_FLOOR_DB)
+        _fail(f"{problem}: {distance:.1f} steps, expected at most {steps:g}", stages.lowered, layer)
+
+
+def assert_reduced_range(stages: Stages) -> None:
+    """Convolutions and linear layers get 7-bit activations, as `reduce_range` promises them.
+
+    With more they saturate, but only on a CPU without VNNI. Their input shows the fault on any CPU.
+    """
+    for call in kernel_calls(stages.lowered, stages.inputs):
+        if call.name.startswith(("conv", "linear")) and call.operand.is_quantized:
+            highest = int(call.operand.int_repr().max())
+            if highest > _SEVEN_BITS + _CARRIED_ERROR:
+                _fail(f"reduce_range is broken: {call.name} got activations up to {highest}", stages.lowered)
+
+
+def _output_step(stages: Stages) -> float:
+    for call in reversed(kernel_calls(stages.lowered, stages.inputs)):
+        if call.name == "dequantize":
+            return float(call.operand.q_scale())
+    _fail("the lowered model dequantizes nothing, so its output has no step", stages.lowered)
+
+
+def _paired_outputs(
+    expected: nn.Module, actual: nn.Module, inputs: Inputs, problem: str
+) -> list[tuple[torch.Tensor, torch.Tensor]]:
+    wanted, got = tensors(run(expected, inputs)), tensors(run(actual, inputs))
+    wanted_kinds, got_kinds = ([(tuple(t.shape), t.dtype) for t in side] for side in (wanted, got))
+    if wanted_kinds != got_kinds:
+        _fail(f"{problem}: outputs are {got_kinds}, expected {wanted_kinds}", actual)
+    return list(zip(wanted, got, strict=True))
+
+
+def _fail(problem: str, model: nn.Module, layer: str | None = None) -> NoReturn:
+    where = f"first diverging layer: {layer}\n" if layer else ""
+    raise AssertionError(f"{problem}\n{where}{describe(model)}")

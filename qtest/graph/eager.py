@@ -1,0 +1,118 @@
+"""Eager mode flows.
+
+Eager mode has no reference model that runs as it is, so one is simulated here from the observers.
+"""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import nn
+from torch.ao import quantization as tq
+
+from qtest.graph import qconfigs
+from qtest.graph.eager_form import fusable_groups, with_functionals
+from qtest.graph.stages import Inputs, Stages, calibrate
+
+_TRANSPOSED = (nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
+_WEIGHTED = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d, *_TRANSPOSED, nn.RNNBase, nn.RNNCellBase)
+_TABLES = (nn.Embedding, nn.EmbeddingBag)
+_WEIGHT_OBSERVERS = {nn.PReLU: tq.MinMaxObserver, **dict.fromkeys(_TRANSPOSED, tq.default_weight_observer)}
+"""For the modules that cannot take per-channel weights."""
+
+
+def static(model: nn.Module, batches: Sequence[Inputs], qconfig: tq.QConfig | None = None) -> Stages:
+    """Post-training quantization: fuse, prepare, calibrate, convert."""
+    fused = _fused(with_functionals(model).eval(), tq.fuse_modules)
+    prepared = tq.prepare(_wrapped(fused, qconfig or qconfigs.static()), inplace=True)
+    calibrate(prepared, batches)
+    reference = _round_activations(_round_weights(copy.deepcopy(prepared), _WEIGHTED))
+    return Stages(batches[0], model, prepared, reference, tq.convert(prepared))
+
+
+def qat(model: nn.Module, batches: Sequence[Inputs], qconfig: tq.QConfig | None = None) -> Stages:
+    """The passes of quantization-aware training, as in `fx.qat`. The fake-quantized model is the reference."""
+    fused = _fused(with_functionals(model).train(), tq.fuse_modules_qat)
+    prepared = tq.prepare_qat(_wrapped(fused, qconfig or qconfigs.qat()), inplace=True).eval()
+    calibrate(prepared, batches)
+    reference, lowered = copy.deepcopy(prepared).apply(tq.disable_observer), tq.convert(prepared)
+    return Stages(batches[0], model, prepared.apply(tq.disable_fake_quant), reference, lowered)
+
+
+def dynamic(
+    model: nn.Module, batches: Sequence[Inputs], qconfig: tq.QConfig = tq.default_dynamic_qconfig
+) -> Stages:
+    """Quantized weights, and activations quantized anew at each call. The reference rounds weights only."""
+    return _weights_only(model, batches[0], qconfig, (nn.Linear, nn.RNNBase, nn.RNNCellBase))
+
+
+def weight_only(model: nn.Module, batches: Sequence[Inputs]) -> Stages:
+    """Quantized embedding tables, with everything else in float."""
+    return _weights_only(model, batches[0], tq.float_qparams_weight_only_qconfig, _TABLES)
+
+
+def _weights_only(
+    model: nn.Module, inputs: Inputs, qconfig: tq.QConfig, kinds: tuple[type[nn.Module], ...]
+) -> Stages:
+    chosen = {name: qconfig for name, module in model.named_modules() if isinstance(module, kinds)}
+    prepared = copy.deepcopy(model)
+    tq.propagate_qconfig_(prepared, chosen)
+    reference = _round_weights(copy.deepcopy(prepared), kinds)
+    return Stages(inputs, model, prepared, reference, tq.quantize_dynamic(model, chosen))
+
+
+def _fused(traced: torch.fx.GraphModule, fuse: Any) -> nn.Module:
+    for group in fusable_groups(traced):
+        fuse(traced, group, inplace=True)
+    return traced
+
+
+def _wrapped(model: nn.Module, qconfig: tq.QConfig) -> nn.Module:
+    wrapper: Any = tq.QuantWrapper(model)
+    wrapper.qconfig = qconfig
+    for module in wrapper.module.modules():
+        if type(module) in _WEIGHT_OBSERVERS:
+            module.qconfig = qconfig._replace(weight=_WEIGHT_OBSERVERS[type(module)])
+    return wrapper  # type: ignore[no-any-return]
+
+
+class _Rounding(nn.Module):
+    """Rounds to the grid that an observer has chosen."""
+
+    def __init__(self, observer: Any) -> None:
+        super().__init__()
+        self.scale, self.zero_point = observer.calculate_qparams()
+        limits = torch.iinfo(observer.dtype)
+        self.low, self.high = limits.min, limits.max
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        along_first_axis = (-1,) + (1,) * (x.dim() - 1)
+        scale, zero_point = self.scale.view(along_first_axis), self.zero_point.view(along_first_axis)
+        rounded: torch.Tensor = (
+            (x / scale + zero_point).round().clamp(self.low, self.high) - zero_point
+        ) * scale
+        return rounded
+
+
+def _round_activations(prepared: nn.Module) -> nn.Module:
+    for module in list(prepared.modules()):
+        if isinstance(observer := getattr(module, "activation_post_process", None), tq.ObserverBase):
+            module.activation_post_process = _Rounding(observer)
+    return prepared
+
+
+def _round_weights(prepared: Any, kinds: tuple[type[nn.Module], ...]) -> nn.Module:
+    layers: list[Any] = [module for module in prepared.modules() if isinstance(module, kinds)]
+    for layer in layers:
+        for name, weight in layer.named_parameters():
+            if name.startswith("weight"):
+                weight.data = _rounded(weight.data, layer.qconfig.weight())
+    return prepared  # type: ignore[no-any-return]
+
+
+def _rounded(weight: torch.Tensor, observer: Any) -> torch.Tensor:
+    if observer.dtype == torch.float16:
+        return weight.half().float()
+    observer(weight)
+    return _Rounding(observer).forward(weight)

@@ -1,0 +1,59 @@
+"""FX graph mode flows."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+from torch import fx, nn
+from torch.ao import quantization as tq
+from torch.ao.quantization import quantize_fx
+
+from qtest.graph import qconfigs
+from qtest.graph.stages import Inputs, Stages, calibrate
+
+
+def static(
+    model: nn.Module, batches: Sequence[Inputs], mapping: tq.QConfigMapping | None = None, **options: Any
+) -> Stages:
+    """Post-training quantization. `options` are keyword arguments of `prepare_fx` and `convert_fx`."""
+    prepared = quantize_fx.prepare_fx(
+        copy.deepcopy(model), mapping or qconfigs.static_mapping(), batches[0], **_for_prepare(options)
+    )
+    calibrate(prepared, batches)
+    return _convert(model, batches[0], prepared, options)
+
+
+def qat(
+    model: nn.Module, batches: Sequence[Inputs], mapping: tq.QConfigMapping | None = None, **options: Any
+) -> Stages:
+    """The passes of quantization-aware training, with no training, so that `model` stays the truth."""
+    prepared = quantize_fx.prepare_qat_fx(
+        copy.deepcopy(model).train(), mapping or qconfigs.qat_mapping(), batches[0], **_for_prepare(options)
+    )
+    calibrate(prepared.eval(), batches)
+    stages = _convert(model, batches[0], prepared, options)
+    prepared.apply(tq.disable_fake_quant)
+    return stages
+
+
+def dynamic(
+    model: nn.Module, batches: Sequence[Inputs], qconfig: tq.QConfig = tq.default_dynamic_qconfig
+) -> Stages:
+    """Quantized weights, and activations quantized anew at each call."""
+    return static(model, batches[:1], tq.QConfigMapping().set_global(qconfig))
+
+
+def weight_only(model: nn.Module, batches: Sequence[Inputs]) -> Stages:
+    """Quantized embedding tables, with everything else in float."""
+    return dynamic(model, batches, tq.float_qparams_weight_only_qconfig)
+
+
+def _for_prepare(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if name != "convert_custom_config"}
+
+
+def _convert(model: nn.Module, inputs: Inputs, prepared: fx.GraphModule, options: dict[str, Any]) -> Stages:
+    shared = {name: options.get(name) for name in ("convert_custom_config", "backend_config")}
+    reference = quantize_fx.convert_to_reference_fx(copy.deepcopy(prepared), **shared)
+    lowered = quantize_fx.convert_fx(copy.deepcopy(prepared), **shared)
+    return Stages(inputs, model, prepared, reference, lowered)

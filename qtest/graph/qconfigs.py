@@ -1,0 +1,53 @@
+"""The qconfigs that the flows use unless a test brings its own.
+
+They are torch's defaults for the current engine with two changes. Min/max observers replace the
+histogram and moving-average observers, which clip on purpose. And onednn gets 7-bit activations like x86,
+because with 8 bits its kernels saturate on a CPU without VNNI.
+"""
+
+import torch
+from torch.ao import quantization as tq
+
+
+def reduces_range() -> bool:
+    """Whether activations must keep to 7 bits for the current engine to be exact on every CPU."""
+    return str(torch.backends.quantized.engine) != "qnnpack"
+
+
+def static(*, per_channel: bool = True) -> tq.QConfig:
+    """For post-training quantization. Transposed convolutions need `per_channel=False`."""
+    default = tq.get_default_qconfig(torch.backends.quantized.engine)
+    return tq.QConfig(
+        activation=tq.MinMaxObserver.with_args(reduce_range=reduces_range()),
+        weight=default.weight if per_channel else tq.default_weight_observer,
+    )
+
+
+def qat(*, per_channel: bool = True) -> tq.QConfig:
+    """For quantization-aware training."""
+    default = tq.get_default_qat_qconfig(torch.backends.quantized.engine)
+    return tq.QConfig(
+        activation=tq.FakeQuantize.with_args(observer=tq.MinMaxObserver, reduce_range=reduces_range()),
+        weight=default.weight if per_channel else tq.default_weight_fake_quant,
+    )
+
+
+def static_mapping() -> tq.QConfigMapping:
+    """`static()` for FX, with the exceptions that torch's default mapping makes."""
+    default = tq.get_default_qconfig_mapping(torch.backends.quantized.engine)
+    return _with_activation(default, static())
+
+
+def qat_mapping() -> tq.QConfigMapping:
+    """`qat()` for FX, with the exceptions that torch's default mapping makes."""
+    default = tq.get_default_qat_qconfig_mapping(torch.backends.quantized.engine)
+    return _with_activation(default, qat())
+
+
+def _with_activation(mapping: tq.QConfigMapping, qconfig: tq.QConfig) -> tq.QConfigMapping:
+    assert mapping.global_qconfig is not None
+    usual = mapping.global_qconfig.activation
+    for operator, special in mapping.object_type_qconfigs.items():
+        if special is not None and special.activation is usual:
+            mapping.set_object_type(operator, special._replace(activation=qconfig.activation))
+    return mapping.set_global(qconfig)

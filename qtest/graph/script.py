@@ -1,0 +1,52 @@
+"""TorchScript flows, from a scripted or a traced model. Their debug conversion is the reference."""
+
+import copy
+from collections.abc import Sequence
+
+import torch
+from torch import fx, nn
+from torch.ao import quantization as tq
+
+from qtest.graph import qconfigs
+from qtest.graph.stages import Inputs, Stages, calibrate, fresh
+
+
+def to_torchscript(model: nn.Module, inputs: Inputs, *, traced: bool) -> torch.jit.ScriptModule:
+    """Compile a copy of the model.
+
+    The script compiler cannot read the lambdas of our tables, so FX first writes them out as source.
+    Layers and `torch.nn.functional` are still compiled from their own source, branches included.
+    """
+    if isinstance(model, torch.jit.ScriptModule):
+        return model
+    model = copy.deepcopy(model)
+    compiled: torch.jit.ScriptModule = (
+        torch.jit.trace(model, fresh(inputs), check_trace=False)
+        if traced
+        else torch.jit.script(fx.symbolic_trace(model))
+    )
+    return compiled.eval()
+
+
+def static(
+    model: nn.Module, batches: Sequence[Inputs], qconfig: tq.QConfig | None = None, *, traced: bool = False
+) -> Stages:
+    """Post-training quantization."""
+    transposes = any(isinstance(module, nn.modules.conv._ConvTransposeNd) for module in model.modules())
+    qconfig = qconfig or qconfigs.static(per_channel=not transposes)
+    prepared = tq.prepare_jit(to_torchscript(model, batches[0], traced=traced), {"": qconfig})
+    calibrate(prepared, batches)
+    return Stages(batches[0], model, prepared, tq.convert_jit(prepared, debug=True), tq.convert_jit(prepared))
+
+
+def dynamic(
+    model: nn.Module,
+    batches: Sequence[Inputs],
+    qconfig: tq.QConfig = tq.default_dynamic_qconfig,
+    *,
+    traced: bool = False,
+) -> Stages:
+    """Quantized weights, and activations quantized anew at each call."""
+    prepared = tq.prepare_dynamic_jit(to_torchscript(model, batches[0], traced=traced), {"": qconfig})
+    reference = tq.convert_dynamic_jit(prepared, debug=True)
+    return Stages(batches[0], model, prepared, reference, tq.convert_dynamic_jit(prepared))

@@ -1,0 +1,115 @@
+"""One group of failures in Markdown: in full, or as a single line."""
+
+import re
+
+from triage.records import Finding, Job
+from triage.render.markdown_text import block, code, link, prose
+from triage.render.phrases import count, log_lines, printable, standing, web_address
+from triage.report import Failure, Group
+
+_EXCERPT_LINES = 12
+_LINE_LIMIT = 200
+_COMMAND_LIMIT = 2000
+_OPEN_MEMBERS = 3
+_ACTIONS_JOB = re.compile(r"(.+/actions/runs/\d+)/jobs?/\d+")
+
+
+def in_full(group: Group, members: int) -> str:
+    """The first failure with all its evidence, then up to ``members`` of the others."""
+    first, *others = group.failures
+    lines = [f"**{_subject(first)}**", _place(first), _evidence(first)]
+    if others:
+        lines.append(" · ".join([f"**{count(len(group.failures), 'failure')} alike**", *_shared(group)]))
+    parts = ["\\\n".join(lines), _excerpt(first), _reproduction(first), _members(first, others, members)]
+    return "\n\n".join(filter(None, parts))
+
+
+def in_brief(group: Group) -> str:
+    first, *others = group.failures
+    alike = f" and {len(others):,} alike" if others else ""
+    return f"- {_member(first)}{alike}: {code(first.headline or first.reason, 120)}"
+
+
+def job_link(job: Job) -> str:
+    return link(code(job.name, 120), job.url)
+
+
+def listing(items: list[str], total: int) -> str:
+    """A list that says how many of ``total`` items it leaves out."""
+    more = [f"… and {total - len(items):,} more"] if total > len(items) else []
+    return "\n".join(f"- {item}" for item in [*items, *more])
+
+
+def details(summary: str, body: str, *, expanded: bool = False) -> str:
+    """``summary`` is HTML, and must hold no untrusted text."""
+    return f"<details{' open' if expanded else ''}>\n<summary>{summary}</summary>\n\n{body}\n\n</details>"
+
+
+def _subject(failure: Failure) -> str:
+    return code(failure.test or failure.job.name)
+
+
+def _shared(group: Group) -> list[str]:
+    return [prose(trait, 120) for trait in group.shared[:4]]
+
+
+def _place(failure: Failure) -> str:
+    job = failure.job
+    parts = [f"Job {code(job.name, 120)}"]
+    if job.attempt > 1:
+        parts.append(f"attempt {job.attempt}")
+    if step := job.step or (failure.finding.step if failure.finding else ""):
+        parts.append(f"step {code(step, 120)}")
+    if web_address(job.url):
+        parts.append(link("log", job.url))
+        # GitHub has no address that reruns a job. The button is on the page of its workflow run.
+        if actions_job := _ACTIONS_JOB.fullmatch(job.url):
+            parts.append(link("rerun", actions_job[1]))
+    return " · ".join(parts)
+
+
+def _evidence(failure: Failure) -> str:
+    state = standing(failure)
+    return f"Evidence{f' ({state})' if state else ''}: {prose(failure.reason)}"
+
+
+def _excerpt(failure: Failure) -> str:
+    error = next((error for attempt in failure.tries for error in attempt.errors), None)
+    if failure.finding and not (error and error.detail):
+        return block(_numbered(failure.finding))
+    lines = printable(error.detail if error else "", 20_000).strip("\n").splitlines()[-_EXCERPT_LINES:]
+    headline = printable(failure.headline, 2 * _LINE_LIMIT)
+    lines = [printable(line, _LINE_LIMIT) for line in lines]
+    if not any(headline[:60] in line for line in lines):
+        lines.insert(0, headline)
+    return block("\n".join(lines)) if any(lines) else ""
+
+
+def _numbered(finding: Finding) -> str:
+    """The numbered lines around the finding, which is marked."""
+    numbered = log_lines(finding)
+    width = len(str(max(numbered)))
+    return "\n".join(
+        f"{'>' if number == finding.line else ' '} {number:>{width}}  {printable(line, _LINE_LIMIT)}"
+        for number, line in sorted(numbered.items())
+        if abs(number - finding.line) <= _EXCERPT_LINES // 2
+    )
+
+
+def _reproduction(failure: Failure) -> str:
+    """A command cut short would run something else, so one that is too long is left out."""
+    fits = 0 < len(failure.reproduce) <= _COMMAND_LIMIT
+    return block(failure.reproduce, "sh", _COMMAND_LIMIT) if fits else ""
+
+
+def _member(failure: Failure) -> str:
+    return f"{_subject(failure)} in {job_link(failure.job)}" if failure.test else job_link(failure.job)
+
+
+def _members(first: Failure, others: list[Failure], limit: int) -> str:
+    items = [
+        _member(other) + ("" if other.reason == first.reason else f": {prose(other.reason, 200)}")
+        for other in others[:limit]
+    ]
+    text = listing(items, len(others))
+    return details(f"The other {len(others):,}", text) if len(items) > _OPEN_MEMBERS else text

@@ -1,0 +1,132 @@
+"""Runs code in a forked child, so that a native crash becomes an exception.
+
+A fork inherits the loaded torch, its engine and every registered kernel in a few milliseconds, where a
+fresh interpreter would take seconds and lose the last two.
+"""
+
+import faulthandler
+import os
+import pickle
+import resource
+import signal
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
+from typing import Generic, NoReturn, TypeVar
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+PATIENCE_SECONDS = 300
+
+
+class Crashed(Exception):
+    """The child ended without an answer. The message is a signal's name, an exit status or "hang"."""
+
+
+class Worker(Generic[Task, Result]):
+    """Applies one function to tasks in a child that is forked on demand and replaced when it dies.
+
+    Tasks and results are pickled. The function is not, and sees the process as it was at the fork.
+    """
+
+    def __init__(self, function: Callable[[Task], Result], patience: float = PATIENCE_SECONDS) -> None:
+        self._function = function
+        self._patience = patience
+        self._child: tuple[int, Connection] | None = None
+
+    def map(self, tasks: Sequence[Task]) -> list[Result | Crashed]:
+        """One answer per task, in order. The tasks after a crash go to a new child."""
+        answers: list[Result | Crashed] = []
+        try:
+            while len(answers) < len(tasks):
+                answers.extend(self._until_crash(tasks[len(answers) :]))
+        except BaseException:
+            self.retire()  # Its unread answers would be taken for those of the next tasks.
+            raise
+        return answers
+
+    def retire(self) -> str:
+        """Ends the child, if there is one, and says how it ended."""
+        if self._child is None:
+            return ""
+        (pid, connection), self._child = self._child, None
+        os.kill(pid, signal.SIGKILL)
+        connection.close()
+        code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        return signal.Signals(-code).name if code < 0 else f"exit status {code}"
+
+    def _until_crash(self, tasks: Sequence[Task]) -> Iterator[Result | Crashed]:
+        self._child = self._child or self._fork()
+        connection = self._child[1]
+        try:
+            connection.send(tasks)
+            for _ in tasks:
+                if not connection.poll(self._patience):
+                    self.retire()
+                    yield Crashed("hang")
+                    return
+                yield connection.recv()
+        except (EOFError, OSError):
+            yield Crashed(self.retire())
+
+    def _fork(self) -> tuple[int, Connection]:
+        ours, theirs = Pipe()
+        pid = os.fork()
+        if pid == 0:
+            ours.close()
+            self._serve(theirs)
+        theirs.close()
+        return pid, ours
+
+    def _serve(self, connection: Connection) -> NoReturn:
+        try:
+            _settle_child()
+            while True:
+                for task in connection.recv():
+                    connection.send(self._function(task))
+        except (EOFError, KeyboardInterrupt):
+            pass
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(1)  # The parent's exit handlers and buffers are not ours to run.
+
+
+def _settle_child() -> None:
+    faulthandler.disable()
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(
+            1
+        )  # The parent's thread pool did not survive the fork, and would be waited for.
+
+
+def isolated(function: Callable[[], Result]) -> Result:
+    """Calls ``function`` in a child of its own. Returns or raises what it did, or raises `Crashed`."""
+
+    def attempt(_: None) -> tuple[Result] | Exception:
+        try:
+            return (function(),)
+        except Exception as error:
+            return _portable(error)
+
+    worker = Worker(attempt)
+    (answer,) = worker.map([None])
+    worker.retire()
+    if isinstance(answer, Exception):
+        raise answer
+    return answer[0]
+
+
+def _portable(error: Exception) -> Exception:
+    """The error in a form that survives pickling, with the child's traceback as a note."""
+    trace = "".join(traceback.format_tb(error.__traceback__))
+    try:
+        copy: Exception = pickle.loads(pickle.dumps(error))
+    except Exception:
+        copy = RuntimeError(f"{type(error).__name__}: {error}")
+    copy.add_note(f"In the child process:\n{trace}")
+    return copy

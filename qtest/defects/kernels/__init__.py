@@ -1,0 +1,1 @@
+"""Known defects of the kernels, one module per family of operators."""

@@ -1,0 +1,1 @@
+"""Known defects of the quantization passes and tools, one module per flow."""

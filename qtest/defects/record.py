@@ -1,0 +1,77 @@
+"""The record of one known defect."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Any
+
+from qtest.defects.symptoms import Symptom
+
+ENGINES = ("x86", "fbgemm", "qnnpack", "onednn")
+OLDEST_RELEASE = "2.13"
+
+Replay = Callable[[bool], None]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Defect:
+    """A fault of torch, stated narrowly enough that any other fault still fails its test.
+
+    ``replay(True)`` shows the defect by failing with one of the ``symptoms``. ``replay(False)`` is its
+    control: the same code without the trigger, which must pass.
+
+    ``op``, ``condition``, ``cpu`` and ``workaround`` are for readers. The operator suites go by
+    ``operators``, which are shell patterns over record names, and by ``when``, which sees each
+    `qtest.operators.Case`. A defect that ``corrupts`` memory has each of its samples run in a fresh child.
+    """
+
+    id: str
+    summary: str
+    replay: Replay
+    op: str
+    backends: tuple[str, ...]
+    condition: str
+    symptoms: tuple[Symptom, ...]
+    workaround: str = ""
+    since: str = OLDEST_RELEASE
+    fixed_in: str | None = None
+    cpu: str = ""
+    report: str = ""
+    operators: tuple[str, ...] = ()
+    when: Callable[[Any], object] | None = None
+    corrupts: bool = False
+
+    def __post_init__(self) -> None:
+        for field in ("summary", "backends", "condition", "symptoms"):
+            if not getattr(self, field):
+                raise ValueError(f"defect {self.id} has no {field}")
+        if bool(self.operators) != bool(self.when):
+            raise ValueError(f"defect {self.id} needs both `operators` and `when` to excuse samples")
+
+    def concerns(self, operator: str) -> bool:
+        return any(fnmatchcase(operator, pattern) for pattern in self.operators)
+
+    def is_in_release(self, version: str) -> bool:
+        """Whether the record names this release of torch, such as ``2.14.1+cpu``, as affected."""
+        release = _release(version)
+        return _release(self.since) <= release and (not self.fixed_in or release < _release(self.fixed_in))
+
+
+def _release(version: str) -> tuple[int, ...]:
+    return tuple(int(part) for part in version.split(".")[:2])
+
+
+def defect(*, symptom: Symptom | tuple[Symptom, ...], **fields: Any) -> Callable[[Replay], Defect]:
+    """Makes a `Defect` of its replay function, whose name is the id and whose docstring is the summary."""
+
+    def record(replay: Replay) -> Defect:
+        return Defect(
+            id=replay.__name__,
+            summary=" ".join((inspect.getdoc(replay) or "").split()),
+            replay=replay,
+            symptoms=symptom if isinstance(symptom, tuple) else (symptom,),
+            **fields,
+        )
+
+    return record

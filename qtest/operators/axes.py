@@ -1,0 +1,137 @@
+"""Turns one record into its cases. Each axis is a method, and applies to every operator that it fits."""
+
+import re
+import zlib
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+
+from qtest.operators.draw import QPARAMS, SHAPES, Draw, Setting
+from qtest.operators.layouts import LAYOUTS, UNUSUAL_LAYOUTS
+from qtest.operators.record import Arguments, Case, Earlier, Operator, tensors_in
+from qtest.operators.tensors import Tensor
+
+NIGHTLY_MIXTURES = 200
+
+
+class Axes:
+    """The cases of one operator for one seed. A case depends on its name, not on the cases before it."""
+
+    def __init__(self, operator: Operator, seed: int) -> None:
+        self._operator = operator
+        self._seed = seed
+        self._usual = Setting(operator.dtypes[0])
+        draw = self._draw(self._usual, "typical")
+        self.typical = Case(operator.name, "typical", operator.sample(draw), self._usual)
+        self._shapes = self._fitting(SHAPES) if "shape" in draw.consulted else ["typical"]
+        self._qparams = self._fitting(QPARAMS) if "qparams" in draw.consulted else ["ordinary"]
+
+    def values(self) -> Iterator[Case]:
+        """Every variant, shape and choice of qparams, with the further dtypes taking turns at them too."""
+        points = self._points()
+        yield self.typical
+        yield from (self._case(*point) for point in points)
+        for dtype in self._operator.dtypes[1:]:
+            yield self._case(Setting(dtype), {})
+        for (setting, options), dtype in zip(points, cycle(self._operator.dtypes[1:])):
+            yield self._case(replace(setting, dtype=dtype), options)
+
+    def layouts(self) -> Iterator[Case]:
+        """Each layout of each tensor alone and of all together; then each variant and shape in one layout.
+
+        That one is channels-last where it fits, because those kernels are separate code.
+        """
+        names = [name for name, value in self.typical.arguments.items() if tensors_in(value)]
+        groups = [[name] for name in names] + [names]
+        laid_out = (
+            self._laid_out(self.typical, layout, group) for layout in UNUSUAL_LAYOUTS for group in groups
+        )
+        yield from {case.name: case for case in laid_out if case}.values()
+        points = [(Setting(dtype), {}) for dtype in self._operator.dtypes[1:]] + self._points(qparams=False)
+        for point, fallback in zip(points, cycle(("transposed", "strided"))):
+            case = self._case(*point)
+            order = ("channels_last", "channels_last_3d", fallback, "strided")
+            if found := next(filter(None, (self._laid_out(case, layout) for layout in order)), None):
+                yield found
+
+    def reuse(self) -> Iterator[Case]:
+        """The typical call, after another call has used the same prepared objects."""
+        operator, case = self._operator, self.typical
+        prepared = set(re.findall(r"\w+", operator.prepare))
+        other = self._case(self._usual, {}, "other").arguments
+        free = {name: value for name, value in other.items() if name not in prepared}
+        tensors = {name: value for name, value in free.items() if tensors_in(value)}
+        scalars = {name: value for name, value in free.items() if name not in tensors and value != case[name]}
+        earlier = {"the same call": Earlier(operator.call, {})}
+        for changes in (free, tensors, *({name: value} for name, value in scalars.items())):
+            if changes:
+                earlier[f"a call with another {', '.join(changes)}"] = Earlier(operator.call, changes)
+        earlier |= {sibling: Earlier(sibling, {}) for sibling in operator.siblings}
+        for name, call in earlier.items():
+            yield replace(case, name=f"after {name}", earlier=call)
+
+    def invalid(self) -> Iterator[Case]:
+        for name, spoil in self._operator.invalid.items():
+            changes = spoil(self.typical.arguments) if callable(spoil) else spoil
+            arguments = {**self.typical.arguments, **changes}
+            yield replace(self.typical, name=f"invalid: {name}", arguments=arguments, invalid=name)
+
+    def mixtures(self) -> Iterator[Case]:
+        """Random points on all the axes at once, for faults that need several conditions."""
+        pick = self._draw(self._usual, "mixtures").choice
+        for number in range(NIGHTLY_MIXTURES):
+            setting = Setting(pick(*self._operator.dtypes), pick(*self._shapes), pick(*self._qparams))
+            case = self._case(setting, pick({}, *self._operator.variants), f"mixture {number}")
+            for name in case.arguments:
+                case = self._laid_out(case, pick(*LAYOUTS), [name]) or case
+            yield case
+
+    def _points(self, qparams: bool = True) -> list[tuple[Setting, Arguments]]:
+        """Everything that is one move away from the typical sample."""
+        settings = [replace(self._usual, shape=name) for name in self._shapes]
+        settings += [replace(self._usual, qparams=name) for name in self._qparams if qparams]
+        moved: list[tuple[Setting, Arguments]] = [(each, {}) for each in settings if each != self._usual]
+        return [(self._usual, options) for options in self._operator.variants] + moved
+
+    def _fitting(self, names: Arguments) -> list[str]:
+        return [name for name in names if name not in self._operator.without]
+
+    def _draw(self, setting: Setting, name: str) -> Draw:
+        return Draw(np.random.default_rng([self._seed, zlib.crc32(name.encode())]), setting)
+
+    def _case(self, setting: Setting, options: Arguments, label: str = "") -> Case:
+        moves = {key: value for key, value in vars(setting).items() if value != getattr(self._usual, key)}
+        words = [
+            f"{key}={getattr(value, '__name__', value)}" for key, value in (*options.items(), *moves.items())
+        ]
+        name = ", ".join(filter(None, [label, *words]))
+        arguments = self._operator.sample(self._draw(setting, name), **options)
+        return Case(self._operator.name, name, arguments, setting, options)
+
+    def _laid_out(self, case: Case, layout: str, names: list[str] | None = None) -> Case | None:
+        """The case with the named tensors, or all, in that layout; None if it fits none of them."""
+        without = self._operator.without
+        changed = {
+            name: _in_layout(case[name], layout)
+            for name in names or case.arguments
+            if layout not in without
+            and f"{name}:{layout}" not in without
+            and any(
+                tensor.layout != layout and LAYOUTS[layout].fits(tensor) for tensor in tensors_in(case[name])
+            )
+        }
+        if not changed:
+            return None
+        name = f"{case.name}, {layout} {' and '.join(changed)}"
+        return replace(case, name=name, arguments={**case.arguments, **changed})
+
+
+def _in_layout(value: Any, layout: str) -> Any:
+    if isinstance(value, list | tuple):
+        return type(value)(_in_layout(each, layout) for each in value)
+    return (
+        replace(value, layout=layout) if isinstance(value, Tensor) and LAYOUTS[layout].fits(value) else value
+    )

@@ -1,0 +1,62 @@
+"""The ways in which the same values can lie in memory."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from qtest.operators.tensors import Array, Quantized, Tensor
+
+
+@dataclass(frozen=True)
+class Layout:
+    """``store`` arranges the values in a dense array, and the source ``view`` gets them back from it."""
+
+    fits: Callable[[Tensor], bool]
+    store: Callable[[Array], Array]
+    view: str
+
+
+def _channel_axis(tensor: Tensor) -> int | None:
+    """Torch cannot permute a per-channel tensor, and slicing its axis would slice its scales."""
+    return tensor.axis % tensor.ndim if isinstance(tensor, Quantized) and tensor.axis is not None else None
+
+
+def _decoys(values: Array) -> Array:
+    """Values for the gaps: valid wherever the real ones are, and different from their neighbours."""
+    return np.roll(values, 1)
+
+
+def _interleaved(values: Array) -> Array:
+    return np.stack([values, _decoys(values)], axis=-1).reshape(*values.shape[:-1], 2 * values.shape[-1])
+
+
+LAYOUTS = {
+    "contiguous": Layout(lambda tensor: True, lambda values: values, ""),
+    "channels_last": Layout(
+        lambda tensor: tensor.ndim == 4,
+        lambda values: values,
+        ".contiguous(memory_format=torch.channels_last)",
+    ),
+    "channels_last_3d": Layout(
+        lambda tensor: tensor.ndim == 5,
+        lambda values: values,
+        ".contiguous(memory_format=torch.channels_last_3d)",
+    ),
+    "transposed": Layout(
+        lambda tensor: tensor.ndim >= 2 and _channel_axis(tensor) is None,
+        lambda values: values.swapaxes(-1, -2),
+        ".transpose(-1, -2)",
+    ),
+    "strided": Layout(
+        lambda tensor: tensor.ndim >= 1 and _channel_axis(tensor) != tensor.ndim - 1,
+        _interleaved,
+        "[..., ::2]",
+    ),
+    "offset": Layout(
+        lambda tensor: tensor.ndim >= 1 and tensor.shape[0] > 0 and _channel_axis(tensor) != 0,
+        lambda values: np.concatenate([_decoys(values)[:1], values]),
+        "[1:]",
+    ),
+}
+UNUSUAL_LAYOUTS = tuple(name for name in LAYOUTS if name != "contiguous")

@@ -1,0 +1,33 @@
+"""The text of a failed operator test."""
+
+import tempfile
+import textwrap
+from collections.abc import Sequence
+
+from qtest.operators.judge import Fault
+from qtest.operators.program import script
+from qtest.operators.record import Operator
+
+LISTED_FAULTS = 12
+LONGEST_INLINE_SCRIPT = 12_000
+
+
+def failure_message(operator: Operator, backend: str, engine: str, faults: Sequence[Fault]) -> str:
+    """Leads with the first failed sample, lists the others and ends with a script for the smallest."""
+    first, *others = faults
+    lines = [f"{operator.name} on {backend}, {_summary(first)}"]
+    if others:
+        lines.append(f"{len(others)} more samples fail:")
+        lines += [f"  {textwrap.shorten(_summary(fault), 240)}" for fault in others[:LISTED_FAULTS]]
+    smallest = min(faults, key=lambda fault: sum(tensor.values.size for tensor in fault.case.tensors()))
+    text = script(operator, smallest.case, engine, smallest.assertion)
+    if len(text) > LONGEST_INLINE_SCRIPT:
+        with tempfile.NamedTemporaryFile("w", prefix="qtest-", suffix=".py", delete=False) as file:
+            file.write(text)
+        return "\n".join([*lines, f"To reproduce sample [{smallest.case.name}], run: python {file.name}"])
+    return "\n".join([*lines, f"To reproduce sample [{smallest.case.name}], run this script:", "", text])
+
+
+def _summary(fault: Fault) -> str:
+    headline = str(fault.failure).partition("\n")[0]
+    return f"sample [{fault.case.name}]: {headline}"

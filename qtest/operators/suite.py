@@ -1,0 +1,83 @@
+"""The test templates, which give every record the same checks on every backend."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import pytest
+
+import qtest
+from parametrize import parametrize
+from qtest.backends import Backend
+from qtest.defects.isolation import Worker
+from qtest.operators.axes import Axes
+from qtest.operators.execution import execute
+from qtest.operators.judge import Judge, Kernels
+from qtest.operators.message import failure_message
+from qtest.operators.record import Operator
+
+Suite = TypeVar("Suite", bound=type)
+
+
+def _has_layouts(operator: Operator) -> bool:
+    return any(Axes(operator, seed=0).layouts())
+
+
+# Each method of `Axes` that becomes a test, and the records that it has cases for.
+TEMPLATES: dict[str, Callable[[Operator], object]] = {
+    "values": lambda operator: True,
+    "layouts": _has_layouts,
+    "reuse": lambda operator: operator.prepare,
+    "invalid": lambda operator: operator.invalid,
+    "mixtures": lambda operator: True,
+}
+
+
+def instantiate_operator_tests(operators: Sequence[Operator]) -> Callable[[Suite], Suite]:
+    """Fills a plain class with tests named ``test_<axis>_<operator>_<backend>``.
+
+    The kernels run in one child process per backend, which lives as long as the class's tests do.
+    """
+    workers: dict[str, Kernels] = {}
+
+    def retire_workers(_: type) -> None:
+        for worker in workers.values():
+            worker.retire()
+
+    def instantiate(suite: Suite) -> Suite:
+        for axis, fits in TEMPLATES.items():
+            if fitting := [operator for operator in operators if fits(operator)]:
+                test = parametrize("operator", fitting, name_fn=_test_name)(_template(axis, workers))
+                setattr(suite, f"test_{axis}", pytest.mark.nightly(test) if axis == "mixtures" else test)
+        setattr(suite, "teardown_class", classmethod(retire_workers))  # noqa: B010
+        return qtest.instantiate_backend_tests(suite)
+
+    return instantiate
+
+
+def _test_name(operator: Operator) -> str:
+    return operator.name.replace("::", "_").replace(".", "_")
+
+
+def _template(axis: str, workers: dict[str, Kernels]) -> Callable[..., None]:
+    def test(self: Any, operator: Operator, backend: Backend) -> None:
+        __tracebackhide__ = True
+        check(operator, axis, backend, workers.setdefault(backend.name, Worker(execute)))
+
+    test.__name__ = test.__qualname__ = f"test_{axis}"
+    test.__doc__ = getattr(Axes, axis).__doc__
+    return test
+
+
+def check(operator: Operator, axis: str, backend: Backend, kernels: Kernels) -> None:
+    __tracebackhide__ = True
+    qtest.label(op=operator.name)
+    if not operator.is_on(backend.engine):
+        pytest.skip(f"unsupported: {backend.name} has no {operator.name}")
+    cases = getattr(Axes(operator, int(qtest.rng().integers(2**63))), axis)()
+    verdict = Judge(operator, backend.engine, kernels).judge(cases)
+    if verdict.faults:
+        raise AssertionError(failure_message(operator, backend.name, backend.engine, verdict.faults))
+    if known := ", ".join(sorted({defect.id for _, defect in verdict.known})):
+        qtest.label(known_defect=known)
+        if not verdict.passed:
+            pytest.xfail(f"every sample shows a known defect: {known}")

@@ -18,6 +18,8 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     unstable_jobs: tuple[str, ...] = ()
     """Glob patterns of job names whose failures are shown but do not block."""
+    optional_configs: tuple[str, ...] = ()
+    """Glob patterns of configs that run on trunk but need not run on every change."""
     rules: tuple[dict[str, Any], ...] = ()
     bot: dict[str, Any] = {}
 

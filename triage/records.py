@@ -1,10 +1,16 @@
 """What happened in a run: its jobs, their tests and each try of a test. Nothing here judges."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from enum import StrEnum
 from pathlib import Path
 
 from msgspec import Struct
+
+FAILED = frozenset({"failure", "timed_out", "startup_failure"})
+"""The conclusions of a job that failed."""
+WAITING = frozenset({None, "cancelled", "action_required", "stale"})
+"""The conclusions of a job that has yet to give its signal."""
 
 
 class Outcome(StrEnum):
@@ -44,6 +50,14 @@ class Try(Struct, frozen=True, omit_defaults=True, gc=False):
     output: str = ""
 
 
+def still_fails(tries: Sequence[Try]) -> bool:
+    """Whether a try failed and no later one passed. A later skip redeems nothing."""
+    for attempt in reversed(tries):
+        if attempt.outcome.failing or attempt.outcome is Outcome.PASSED:
+            return attempt.outcome.failing
+    return False
+
+
 class Shard(Struct, frozen=True):
     """Which part of a divided selection a job ran. ``index`` counts from 1."""
 
@@ -68,17 +82,23 @@ class Results(Struct):
     """Ids that this job owed, planned or collected. Those that never reported are missing."""
     gaps: list[str] = []
     """Why the report is not whole: a cut file, an interrupted run. Any gap rules out ``pass``."""
+    errors: list[Error] = []
+    """Failures that belong to no test, such as a suite's own set-up."""
     labels: dict[str, dict[str, str]] = {}
     """Per test: ``backend``, ``op``, ``known_defect`` (ids joined by commas)."""
     polluters: dict[str, tuple[str, ...]] = {}
     """Per test that passes alone: the earlier tests after which it failed again."""
+    unreplayed: set[str] = set()
+    """Tests that passed alone, where no replay of their earlier tests has ruled out a polluter."""
     leaks: dict[str, str] = {}
     """Per test: the global state that it left changed."""
     setup: dict[str, float] = {}
     """Per file: seconds that a shard pays once for running any of its tests."""
+    sources: dict[str, str] = {}
+    """Per class whose id does not name it: its file."""
     shard: Shard | None = None
     rerun_command: tuple[str, ...] = ()
-    """The words that run one test of this job again, with ``{test}`` where its id goes."""
+    """The words that run one test of this job again, with ``{test}``, ``{class}`` or ``{name}`` to fill."""
 
     def add(self, test: str, attempt: Try) -> None:
         """Append a try to the test's earlier ones."""
@@ -96,6 +116,33 @@ class Results(Struct):
         if test in self.passed:
             return [Try(Outcome.PASSED, self.passed[test])]
         return self.tries.get(test, [])
+
+    def absorb(self, other: "Results", *, as_retries: bool) -> None:
+        """Add all that ``other`` reported.
+
+        Unless its tries are known to be retries of ours, a pass on one side must not make a failure
+        on the other look flaky, so the side that still fails goes last.
+        """
+        both = (self.passed.keys() & other.passed.keys()) | (self.tries.keys() & other.passed.keys())
+        both.update(test for test in other.tries if test in self)
+        joined = {test: [self.tries_of(test), other.tries_of(test)] for test in both}
+        self.passed |= other.passed
+        self.tries |= other.tries
+        for test, sides in joined.items():
+            first, second = sides if as_retries else sorted(sides, key=still_fails)
+            self.passed.pop(test, None)
+            self.tries[test] = first + second
+        self.expected |= other.expected
+        self.gaps += other.gaps
+        self.errors += other.errors
+        self.labels |= other.labels
+        self.polluters |= other.polluters
+        self.unreplayed |= other.unreplayed
+        self.leaks |= other.leaks
+        self.setup |= other.setup
+        self.sources |= other.sources
+        self.shard = self.shard or other.shard
+        self.rerun_command = self.rerun_command or other.rerun_command
 
     def __contains__(self, test: str) -> bool:
         return test in self.passed or test in self.tries
@@ -154,6 +201,8 @@ class Job(Struct, frozen=True):
     attempt: int = 1
     step: str = ""
     url: str = ""
+    has_report: bool = True
+    """False for a job that lists no test report, such as a build or a linter."""
     log: Path | None = None
     explanation: Explanation | None = None
     """``None`` if there is no readable log, or the job succeeded."""
@@ -172,3 +221,11 @@ class Run(Struct, frozen=True):
     """The trunk commits before ``base``, nearest first, where the writer knew them."""
     time: datetime | None = None
     changed_files: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    """What the reader left aside, for the report to mention."""
+
+
+def same_commit(one: str, other: str) -> bool:
+    """Whether two names are equal, or one is a full hash and the other abbreviates it."""
+    short, full = sorted((one, other), key=len)
+    return one == other or (len(short) >= 7 and len(full) in (40, 64) and full.startswith(short))

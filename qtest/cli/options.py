@@ -1,0 +1,33 @@
+"""What several commands share: their common options, and the way from paths to a printed report."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import click
+
+from triage.assess import assess
+from triage.config import load_config
+from triage.history import open_history
+from triage.readers.inputs import read_inputs
+from triage.render import render
+from triage.report import Report
+from triage.reviewed import reviewed_settings
+
+HISTORY_HELP = "Trunk's past runs: a folder or a database URL."
+
+
+@contextmanager
+def judge(paths: Sequence[Path], history_location: str | None, own_shard: bool = False) -> Iterator[Report]:
+    """The report on ``paths``, under the project's configuration and quarantine."""
+    config = load_config()
+    history = open_history(history_location)
+    with read_inputs(paths, config) as run:
+        run, config, quarantine = reviewed_settings(run, config)
+        yield assess(run, history=history, config=config, quarantine=quarantine, own_shard=own_shard)
+
+
+def show(report: Report, output_format: str = "text") -> None:
+    rendered = render(report, output_format)
+    # Pages and comments are UTF-8 whatever the locale; a terminal gets what it can show.
+    click.echo(rendered if output_format == "text" else rendered.encode(errors="replace"), nl=False)

@@ -1,0 +1,56 @@
+"""Compares the tests of a run with those of its base."""
+
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
+
+from triage.census import ChangedFiles, ran, vanished
+from triage.history.baseline import Baseline
+from triage.records import Job, Results, Run
+from triage.report import Changes, Failure
+from triage.tally import Tally
+
+
+class Comparison:
+    """``failures`` are the classes that vanished, ``changes`` all that differs."""
+
+    def __init__(self, run: Run, optional_configs: Sequence[str]) -> None:
+        self._changed = ChangedFiles(run.changed_files)
+        self._optional = optional_configs
+        self.failures: list[Failure] = []
+        self._added: list[tuple[str, str]] = []
+        self._removed: list[tuple[str, str]] = []
+        self._skipped: list[tuple[str, str]] = []
+        self._absent: list[str] = []
+
+    @property
+    def changes(self) -> Changes:
+        return Changes(tuple(self._added), tuple(self._removed), tuple(self._skipped), tuple(self._absent))
+
+    def add_config(self, config: Tally, baseline: Baseline) -> None:
+        """Compare a config whose jobs all gave their signal."""
+        base = baseline.roster()
+        if not base or not baseline.commit or not (base.ran or base.skipped):
+            return
+        running = ran(config.results)
+        skipped = config.results.tries.keys() - running
+        self.failures += vanished(config.latest[0].job, base, baseline.commit, running, self._changed)
+        for changes, tests in (
+            (self._added, (running | skipped) - base.ran - base.skipped),
+            (self._removed, (base.ran | base.skipped) - running - skipped),
+            (self._skipped, skipped & base.ran),
+        ):
+            changes += ((config.config, test) for test in sorted(tests))
+
+    def add_absent(self, baselines: Mapping[str, Baseline], present: Sequence[Tally], *, final: bool) -> None:
+        """Note the configs that only the base ran. Once ``final``, classes that ran nowhere are missing."""
+        absent = {
+            name: baseline
+            for name, baseline in baselines.items()
+            if baseline.is_exact and not any(fnmatchcase(name, pattern) for pattern in self._optional)
+        }
+        self._absent += absent
+        running = {test for config in present for test in ran(config.results)} if absent and final else set()
+        for name, baseline in absent.items():
+            if final and (base := baseline.roster()) and baseline.commit:
+                ghost = Job(name, name, "skipped", Results())
+                self.failures += vanished(ghost, base, baseline.commit, running, self._changed)

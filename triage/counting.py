@@ -1,0 +1,27 @@
+"""The totals of a run: outcomes, and skips by reason and backend."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from triage.grouping import backend_of
+from triage.records import Outcome
+from triage.report import Counts, Skips
+from triage.tally import Tally
+
+
+def count_tests(configs: Sequence[Tally]) -> tuple[Counts, tuple[Skips, ...]]:
+    """An expected failure counts as skipped, since it shows nothing to work."""
+    total = failed = flaky = 0
+    skips: Counter[tuple[str, str]] = Counter()
+    for config in configs:
+        results = config.results
+        total += len(results)
+        flaky += sum(1 for incident in config.incidents if incident.test and incident.passed_on)
+        failed += sum(1 for incident in config.incidents if incident.test and not incident.passed_on)
+        for test, tries in results.tries.items():
+            if all(attempt.outcome in (Outcome.SKIPPED, Outcome.XFAILED) for attempt in tries):
+                reason = tries[-1].reason.partition("\n")[0] or "no reason given"
+                expected = "expected to fail: " if tries[-1].outcome is Outcome.XFAILED else ""
+                skips[expected + reason, backend_of(test, results.labels.get(test, {}))] += 1
+    counts = Counts(total, total - failed - flaky - skips.total(), failed, flaky, skips.total())
+    return counts, tuple(Skips(reason, backend, count) for (reason, backend), count in skips.most_common())

@@ -1,0 +1,158 @@
+"""One config's trunk runs in order, and what they say about a test."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import cached_property
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from triage.evidence import Sighting, State
+from triage.history.files import Objects
+from triage.history.roster import Rosters
+from triage.history.summary import JOB, SECONDS, ConfigSummary, RunSummary
+
+LONE_FAILURES = 3
+"""Without retries a flake still shows: the same error, this often, each time between two passes."""
+
+
+class Roster(Struct, frozen=True):
+    ran: set[str]
+    skipped: set[str]
+    sources: dict[str, str]
+
+
+class Timeline:
+    """Runs go by position, oldest first. A run may be stored in parts: shards, or a later attempt."""
+
+    def __init__(self, config: str, summaries: Iterable[RunSummary], objects: Objects) -> None:
+        self._objects = objects
+        self._rosters = Rosters(objects)
+        by_run: dict[tuple[str, str], list[RunSummary]] = defaultdict(list)
+        for summary in summaries:
+            if config in summary.configs:
+                by_run[summary.id, summary.commit].append(summary)
+        self.runs = [parts[0] for parts in by_run.values()]
+        self._parts = [
+            sorted((part.configs[config] for part in parts), key=lambda part: part.attempt)
+            for parts in by_run.values()
+        ]
+        self._positions: dict[str, list[int]] = defaultdict(list)
+        for position, run in enumerate(self.runs):
+            self._positions[run.commit].append(position)
+
+    @cached_property
+    def troubled(self) -> dict[str, list[int]]:
+        """Per test that ever failed a try: the runs in which it did."""
+        positions: dict[str, list[int]] = defaultdict(list)
+        for position, parts in enumerate(self._parts):
+            for test in (
+                parts[0].troubles if len(parts) == 1 else {t for part in parts for t in part.troubles}
+            ):
+                positions[test].append(position)
+        return dict(positions)
+
+    def _state_in(self, part: ConfigSummary, test: str) -> State:
+        if trouble := part.troubles.get(test):
+            return trouble.state
+        if test == JOB:
+            return State.PASSED if part.complete else State.ABSENT
+        if not part.ran or not part.skipped:
+            return State.PASSED if part.green else State.ABSENT
+        if self._rosters.holds(part.ran, test):
+            return State.PASSED
+        return State.SKIPPED if self._rosters.holds(part.skipped, test) else State.ABSENT
+
+    def _in_run(self, position: int, test: str) -> Sighting:
+        commit, parts = self.runs[position].commit, self._parts[position]
+        failing = [part for part in parts if test in part.troubles]
+        if not failing:
+            states = {self._state_in(part, test) for part in parts}
+            return Sighting(
+                commit, next((s for s in (State.PASSED, State.SKIPPED) if s in states), State.ABSENT)
+            )
+        trouble = failing[-1].troubles[test]
+        later = (part for part in parts if part.attempt > failing[-1].attempt)
+        state = (
+            State.FLAKY
+            if any(self._state_in(part, test) is State.PASSED for part in later)
+            else trouble.state
+        )
+        return Sighting(commit, state, trouble.signatures, trouble.failed_tries, trouble.errors)
+
+    def sighting(self, position: int, test: str) -> Sighting:
+        """The test in one run. A failure is a flake if a later run of the same commit passed."""
+        seen = self._in_run(position, test)
+        if seen.state is State.FAILED:
+            later = (other for other in self._positions[seen.commit] if other > position)
+            if any(self._in_run(other, test).state in (State.PASSED, State.FLAKY) for other in later):
+                return replace(seen, state=State.FLAKY)
+        return seen
+
+    def backwards(self, test: str) -> Iterator[Sighting]:
+        return (self.sighting(position, test) for position in reversed(range(len(self.runs))))
+
+    def on_commit(self, commit: str, test: str) -> Sighting:
+        """The last word of that commit's runs."""
+        sightings = [self.sighting(position, test) for position in reversed(self._positions[commit])]
+        return min(sightings, key=lambda seen: (seen.state is State.ABSENT, seen.state is State.SKIPPED))
+
+    def flakes(self, test: str) -> tuple[Sighting, ...]:
+        sightings = {position: self.sighting(position, test) for position in self.troubled.get(test, ())}
+        lone = [
+            seen
+            for position, seen in sightings.items()
+            if seen.state is State.FAILED and self._between_passes(position, test, sightings)
+        ]
+        repeats = Counter(seen.signatures for seen in lone)
+        flakes = [seen for seen in sightings.values() if seen.state is State.FLAKY]
+        return (*flakes, *(seen for seen in lone if repeats[seen.signatures] >= LONE_FAILURES))
+
+    def _between_passes(self, position: int, test: str, troubled: Collection[int]) -> bool:
+        neighbours = (position - 1, position + 1)
+        return all(0 <= each < len(self.runs) and each not in troubled for each in neighbours) and all(
+            self._in_run(each, test).state is State.PASSED for each in neighbours
+        )
+
+    def count_runs(self, tests: Collection[str]) -> dict[str, int]:
+        """In how many runs each of the tests ran."""
+        if not tests:
+            return {}
+        single = Counter(parts[0].ran for parts in self._parts if len(parts) == 1 and parts[0].ran)
+        counts = self._rosters.count_holding(single, tests)
+        for parts in self._parts:
+            if len(parts) > 1:
+                counts.update(self._rosters.count_holding({p.ran: 1 for p in parts if p.ran}, tests).keys())
+        logs_only = sum(not any(part.ran for part in parts) for parts in self._parts)
+        return {test: len(self.runs) if test == JOB else counts[test] + logs_only for test in tests}
+
+    def roster(self, commit: str) -> Roster:
+        """The tests that reports listed on that commit."""
+        parts = [part for position in self._positions[commit] for part in self._parts[position]]
+        ran = {test for part in parts if part.ran for test in self._rosters.tests(part.ran)}
+        skipped = {test for part in parts if part.skipped for test in self._rosters.tests(part.skipped)}
+        sources = self._objects.load((part.sources for part in parts if part.sources), dict[str, str])
+        return Roster(ran, skipped - ran, {owner: file for each in sources for owner, file in each.items()})
+
+    def _recent(self, runs: int) -> Sequence[ConfigSummary]:
+        return [part for parts in self._parts[-runs:] for part in parts]
+
+    def durations(self, runs: int) -> dict[str, list[float]]:
+        durations: dict[str, list[float]] = defaultdict(list)
+        for part in self._recent(runs):
+            if part.ran and part.durations:
+                tests, (codes,) = self._rosters.tests(part.ran), self._objects.load([part.durations], bytes)
+                if len(tests) == len(codes):  # They differ only if a file is damaged, which is reported.
+                    for test, code in zip(tests, codes, strict=True):
+                        durations[test].append(SECONDS[code])
+        return dict(durations)
+
+    def setup_costs(self, runs: int) -> dict[str, list[float]]:
+        costs: dict[str, list[float]] = defaultdict(list)
+        for files in self._objects.load((p.setup for p in self._recent(runs) if p.setup), dict[str, float]):
+            for file, seconds in files.items():
+                costs[file].append(seconds)
+        return dict(costs)
+
+    def recent_failures(self, runs: int) -> set[str]:
+        return {test for part in self._recent(runs) for test in part.troubles} - {JOB}

@@ -1,0 +1,36 @@
+"""The parts of a test id, and the command that runs one test."""
+
+import re
+import shlex
+from collections.abc import Sequence
+
+_CASE_SUFFIX = re.compile(r"\[.*| [(\[].*", re.DOTALL)
+_PLACEHOLDER = re.compile(r"\{(test|class|name)\}")
+
+
+def split(test: str) -> tuple[str, str]:
+    """The class (or, for a plain function, the file) and the name. Parameters may hold ``::`` too."""
+    owner = test.partition("[")[0].rpartition("::")[0]
+    return (owner, test[len(owner) + 2 :]) if owner else ("", test)
+
+
+def bare_name(test: str) -> str:
+    """The name without parameters or subtest label: the part on which logs and reports agree."""
+    return _CASE_SUFFIX.sub("", split(test)[1])
+
+
+def reproduce(test: str, command: Sequence[str] = (), after: Sequence[str] = ()) -> str:
+    """A quoted command that runs the test ``after`` some others, or nothing if its runner is unknown."""
+    if not command and test.partition("::")[0].endswith(".py"):
+        command = ("pytest", "{test}")
+    words = []
+    for word in command:
+        words += [_fill(word, each) for each in ((*after, test) if "{test}" in word else (test,))]
+    return shlex.join(words)
+
+
+def _fill(word: str, test: str) -> str:
+    owner, name = split(test)
+    # An id is data: it must not turn into an option.
+    parts = {"test": f"./{test}" if test.startswith(("-", "@")) else test, "class": owner, "name": name}
+    return _PLACEHOLDER.sub(lambda found: parts[found[1]], word)

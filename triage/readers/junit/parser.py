@@ -1,0 +1,162 @@
+"""Walks a JUnit file with expat, holding one test case at a time."""
+
+import zlib
+from math import inf
+from pathlib import Path
+from xml.parsers import expat
+
+from triage.errors import InputError
+from triage.readers.junit.cases import FAILURE_TAGS, OUTPUT_TAGS, RETRY_TAGS, Case, Child, clip
+from triage.readers.junit.producers import UNKNOWN
+from triage.readers.junit.suite import Suite
+from triage.readers.junit.text import chunks
+from triage.records import Results
+
+MAX_DEPTH = 200
+MAX_BYTES = 4 * 2**30
+MAX_TAG_BYTES = 64 * 2**20
+
+_SUITE_TAGS = frozenset({"testsuites", "testsuite"})
+_CHILD_TAGS = FAILURE_TAGS | RETRY_TAGS | OUTPUT_TAGS | {"skipped", "property"}
+
+
+class _Refused(Exception):
+    """The rest of the file will not be read."""
+
+
+class _Parser:
+    """expat's handlers, and the elements that are open.
+
+    ``case`` holds the attributes of the open test case and ``children`` its finished children.
+    While ``child`` is open, text goes to it and nested elements only count in ``depth``.
+    """
+
+    def __init__(self) -> None:
+        self.results = Results()
+        self.suites: list[Suite] = []
+        self.case: dict[str, str] | None = None
+        self.children: list[Child] = []
+        self.child: Child | None = None
+        self.depth = 0
+        self.is_junit = False
+        self.claimed_failures = False
+        self.expat = expat.ParserCreate("utf-8", intern={})
+        self.expat.buffer_text = True
+        self.expat.StartElementHandler = self._start_root
+        self.expat.EndElementHandler = self._end
+        self.expat.EntityDeclHandler = self._refuse_entity
+
+    def feed(self, path: Path) -> None:
+        size = 0
+        for chunk in chunks(path):
+            size += len(chunk)
+            self.expat.Parse(chunk)
+            if size > MAX_BYTES:
+                raise _Refused(f"larger than the limit of {MAX_BYTES >> 30} GiB")
+            if size - self.expat.CurrentByteIndex > MAX_TAG_BYTES:
+                raise _Refused(f"holds a tag longer than the limit of {MAX_TAG_BYTES >> 20} MiB")
+        self.expat.Parse(b"", True)
+
+    def salvage(self) -> None:
+        """Close what a cut left open. An unfinished case counts only if it had already failed."""
+        if self.child:
+            self._end_child(self.child)
+        if any(child.tag in FAILURE_TAGS for child in self.children):
+            self._end("testcase")
+        while self.suites:
+            self._end_suite()
+
+    def _refuse_entity(self, name: str, *_: object) -> None:
+        raise _Refused(f"declares the XML entity {name!r}, and entities are never expanded")
+
+    def _start_root(self, tag: str, attributes: dict[str, str]) -> None:
+        if tag not in _SUITE_TAGS:
+            raise _Refused(f"its root element is <{tag}>, not <testsuites> or <testsuite>")
+        self.is_junit = True
+        self.expat.StartElementHandler = self._start
+        self._start(tag, attributes)
+
+    def _start(self, tag: str, attributes: dict[str, str]) -> None:
+        if tag == "testcase" and self.case is None and self.child is None:
+            self.case = attributes
+        elif tag in _CHILD_TAGS and self.child is None:
+            self.child = Child(tag, attributes)
+            self.expat.CharacterDataHandler = self._text
+            self.expat.EndElementHandler = self._end_within_child
+        elif self.child:
+            self.depth += 1
+        elif tag == "testcase":
+            self._end(tag)  # A case inside a case: both count.
+            self.case = attributes
+        elif tag in _SUITE_TAGS:
+            self.suites.append(Suite(attributes, self.suites[-1].producer if self.suites else UNKNOWN))
+            self.claimed_failures |= any(
+                attributes.get(key, "").strip("0 ") for key in ("failures", "errors")
+            )
+        if self.depth > MAX_DEPTH or len(self.suites) > MAX_DEPTH:
+            raise _Refused(f"nested deeper than the limit of {MAX_DEPTH} levels")
+
+    def _text(self, text: str) -> None:
+        if self.child:
+            self.child.text = clip(self.child.text + text)
+
+    def _end_within_child(self, _tag: str) -> None:
+        if self.depth:
+            self.depth -= 1
+        elif self.child:
+            self._end_child(self.child)
+
+    def _end_child(self, child: Child) -> None:
+        self.child = None
+        self.expat.CharacterDataHandler = None
+        self.expat.EndElementHandler = self._end
+        (self.suites[-1].children if self.case is None else self.children).append(child)
+
+    def _end(self, tag: str) -> None:
+        case = self.case
+        if tag == "testcase" and case is not None:
+            self.case = None
+            suite = self.suites[-1]
+            # Nearly every case is a first, plain pass in a known class: those take no further call.
+            if not self.children and "status" not in case and "result" not in case:
+                try:
+                    name, results = case["name"], suite.results
+                    test, duration = suite.prefixes[case["classname"]] + name, float(case["time"])
+                    if (
+                        name
+                        and 0 <= duration < inf
+                        and test not in results.passed
+                        and test not in results.tries
+                    ):
+                        results.passed[test] = duration
+                        return
+                except (KeyError, ValueError):
+                    pass
+            suite.add(Case(case, self.children))
+            self.children = []
+        elif tag in _SUITE_TAGS:
+            self._end_suite()
+
+    def _end_suite(self) -> None:
+        finished = self.suites.pop().finish()
+        if len(finished) > len(self.results):
+            finished, self.results = self.results, finished  # Copy the smaller into the larger.
+        self.results.absorb(finished, as_retries=False)
+
+
+def read_junit(path: Path) -> Results:
+    """All that the report holds, with a gap if it is not whole. Raises if it is no JUnit report at all."""
+    parser = _Parser()
+    try:
+        parser.feed(path)
+    except (expat.ExpatError, _Refused, OSError, EOFError, zlib.error, LookupError, UnicodeError) as error:
+        if not parser.is_junit:
+            raise InputError(f"{path}: not a readable JUnit report: {error}") from error
+        parser.salvage()
+        parser.results.gaps.append(f"cut short or damaged: {error}")
+    results = parser.results
+    failed = results.errors or any(each.outcome.failing for tries in results.tries.values() for each in tries)
+    if parser.claimed_failures and not failed:
+        results.gaps.append("its header counts failures that no test case shows")
+    results.gaps = [f"{path.name}: {gap}" for gap in dict.fromkeys(results.gaps)]
+    return results

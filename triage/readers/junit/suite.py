@@ -1,0 +1,72 @@
+"""Gathers the cases of one suite element into results."""
+
+from msgspec.structs import replace
+
+from triage.readers.junit.cases import FAILURE_TAGS, Case, Child, error_of, tries_of
+from triage.readers.junit.producers import PYTEST, Producer, node_id, recognise, resolve_repeats
+from triage.records import Results, Try
+
+_LABELS = frozenset({"backend", "op", "known_defect"})
+
+
+class Suite:
+    """Only elements of one suite can be retries of each other, so each suite has results of its own."""
+
+    def __init__(self, attributes: dict[str, str], outer: Producer) -> None:
+        self.attributes = attributes
+        self.producer = recognise(attributes, outer)
+        self.results = Results(rerun_command=self.producer.command)
+        self.children: list[Child] = []
+        self.prefixes: dict[str | None, str] = {}
+        """Per classname: the start of its tests' ids."""
+        self._repeats: dict[str, list[list[Try]]] = {}
+
+    def add(self, case: Case) -> None:
+        tries = tries_of(case)
+        if not case.attributes.get("name"):
+            self.results.gaps.append("a test case has no name, as when a run is interrupted")
+            self.results.errors += [error for attempt in tries for error in attempt.errors]
+            return
+        test = self._id(case.attributes)
+        if test in self.results:
+            self._repeats.setdefault(test, [self.results.tries_of(test)]).append(tries)
+            return
+        for attempt in tries:
+            self.results.add(test, attempt)
+        for child in case.children:
+            if child.tag == "property" and (name := child.attributes.get("name", "")) in _LABELS:
+                self.results.labels.setdefault(test, {})[name] = child.attributes.get("value", "")
+
+    def _id(self, attributes: dict[str, str]) -> str:
+        name, classname, file = attributes["name"], attributes.get("classname"), attributes.get("file", "")
+        if classname == name:
+            return name
+        if not classname and self.producer is PYTEST:
+            return node_id(name, file)  # A module that was skipped or could not be collected.
+        if classname not in self.prefixes:
+            owner = classname or self.attributes.get("name", "")
+            if self.producer is PYTEST:
+                owner = node_id(owner, file)
+            elif file := file or self.attributes.get("file", ""):
+                self.results.sources[owner] = file
+            self.prefixes[classname] = f"{owner}::" if owner else ""
+        return self.prefixes[classname] + name
+
+    def finish(self) -> Results:
+        results = self.results
+        elements = len(results) + sum(len(repeats) - 1 for repeats in self._repeats.values())
+        uncounted = self.attributes.get("tests", str(elements)) != str(elements)
+        for test, repeats in self._repeats.items():
+            results.passed.pop(test, None)
+            results.tries[test] = resolve_repeats(repeats, self.producer.repeats, uncounted)
+        results.errors += [error_of(child) for child in self.children if child.tag in FAILURE_TAGS]
+        if len(results) == 1:
+            self._lend_output()
+        return results
+
+    def _lend_output(self) -> None:
+        """Bazel reports a target as a suite of one case, with the traceback in the suite's output."""
+        output = "\n".join(child.text for child in self.children if child.tag == "system-out").strip()
+        for tries in self.results.tries.values():
+            errors = tuple(replace(error, detail=error.detail or output) for error in tries[-1].errors)
+            tries[-1] = replace(tries[-1], errors=errors)

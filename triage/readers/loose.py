@@ -1,0 +1,48 @@
+"""Makes jobs of reports and logs that come without a ``run.json``.
+
+Nothing says which of them share an environment, so each file is a config of its own: a pass in
+one file never excuses a failure in another.
+"""
+
+from pathlib import Path
+
+from triage.config import Config
+from triage.errors import InputError
+from triage.readers.junit import read_junit
+from triage.records import Job, Results, Run
+from triage.unreported import unreported
+
+
+def _report_job(name: str, path: Path) -> Job:
+    return Job(name, name, "success", read_junit(path))
+
+
+def _log_job(name: str, path: Path, config: Config, reports: list[Job]) -> Job | None:
+    """A log alone is taken for a failed job's. Beside reports, it counts if it shows what they do not."""
+    from triage.logs import explain
+
+    explanation = explain(path, config)
+    if reports:
+        explanation = unreported(explanation, [job.results for job in reports])
+        if not explanation.tests and (explanation.best is None or explanation.best.generic):
+            return None
+    return Job(name, name, "failure", Results(), has_report=False, log=path, explanation=explanation)
+
+
+def read_loose(reports: dict[str, Path], logs: dict[str, Path], config: Config) -> tuple[Run, list[str]]:
+    """The files, by the names to show for them, as one run; and the errors of those that are unreadable."""
+    jobs: list[Job] = []
+    unreadable: dict[str, str] = {}
+    notes = []
+    for name, path in (reports | logs).items():
+        try:
+            if name in reports:
+                jobs.append(_report_job(name, path))
+            elif job := _log_job(name, path, config, [job for job in jobs if job.has_report]):
+                jobs.append(job)
+            else:
+                notes.append(f"{name} shows no failure beyond the reports.")
+        except (InputError, OSError) as error:
+            unreadable[name] = str(error).replace(str(path), name)
+    jobs += [Job(name, name, "success", Results(gaps=[error])) for name, error in unreadable.items()]
+    return Run("", "", tuple(jobs), notes=tuple(notes)), list(unreadable.values())

@@ -1,0 +1,105 @@
+"""Decides whether two failures are the same: the error, with its volatile parts taken out."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
+from zlib import crc32
+
+from msgspec import Struct
+
+from triage.records import Error
+from triage.render.masking import mask
+
+_LINE_LIMIT = 400
+_BODY_LINES = 4
+
+_NUMBER = r"[-+]?(?:\d+(?:[.,]\d+)*\.?|\.\d+)(?:[eE][-+]?\d+)?"
+_UNIT = r"(?:\s?(?:[nuµm]?s|secs?|seconds?|min|minutes?|[KMGT]i?B|kB|bytes?|dB)\b|[mhfL]\b)?"
+_PATH_PART = r"""[^\s'"`:,;()\[\]<>\\/]+"""
+_TEMPORARY = r"(?:(?:/private)?/(?:var/)?tmp|(?:/private)?/var/folders|/dev/shm|/run/user|[\\/]_?[Tt]emp)"
+
+# Each runs on the result of those before it. A number after "errno" or "status" names the error, and stays.
+_VOLATILE: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
+    (r"\x1b\[[\d;]*[A-Za-z]", ""),
+    (r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:[.,]\d+)?)?(?:Z|[-+]\d\d:?\d\d)?)?", "<time>"),
+    (r"\b(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun),? )?(?:\d\d? )?(?:Jan|Feb|Mar|Apr|May|Ju[nl]|Aug|Sep|Oct|Nov|Dec)"
+     r" +\d+,? \d\d:\d\d:\d\d", "<time>"),
+    (r"\b[\da-fA-F]{8}(?:-[\da-fA-F]{4}){3}-[\da-fA-F]{12}\b", "<id>"),
+    (r"\b0x[\da-fA-F]+\b|(?<=\w@)[\da-f]{5,8}\b", "<address>"),
+    (r"(?<![\da-zA-Z])(?=[a-f]*\d)(?=\d*[a-f])(?!\d+e\d+\b)[\da-f]{7,}(?![\da-zA-Z])", "<id>"),
+    (rf"(?:(?<![\w.])(?:[A-Za-z]:)?(?:[\\/]+{_PATH_PART})*?){_TEMPORARY}[\\/]+(?:{_PATH_PART}[\\/]+)+"
+     rf"(?=(?!tmp){_PATH_PART}\.[a-z]{{1,5}}\b)", "<tmp>/"),
+    (rf"(?:(?<![\w.>])(?:[A-Za-z]:)?(?:[\\/]+{_PATH_PART})*?){_TEMPORARY}(?:[\\/]+{_PATH_PART})+", "<tmp>"),
+    (r"\btmp(?=[a-z_]*\d)[a-z\d_]{8}\b", "<tmp>"),
+    (rf"(?<![\w.:/>])(?:/(?:home|Users|opt|usr|var|builds?|work\w*|root|__w|mnt|srv)|[A-Z]:)[\\/]+"
+     rf"(?:{_PATH_PART}[\\/]+)*", "<path>/"),
+    (r"\b\d{1,3}(?:\.\d{1,3}){3}\b", "<host>"),
+    (r"\b(gw|worker_?|[Tt]hread_?|pid_?|rank_?)\d+", r"\1<n>"),
+    (rf"((?i:\b(?:errno|error|code|status|signal|http(?:/[\d.]+)?|winerror))[ :=]{{0,2}}-?\d+\b(?![.,]\d)"
+     rf"|(?<=[=v@ ])\d+\.\d+\.\d+\b)|(?<![\w.]){_NUMBER}{_UNIT}(?!\w)", lambda found: found[1] or "<n>"),
+    (r"<n>(?:[,:\s]+(?:<n>|\.\.\.))+", "<n>"),
+    (r"\s+", " "),
+]  # fmt: skip
+
+_PYTEST_STATEMENT = re.compile(r"^> +(\S.*)", re.MULTILINE)
+_PYTHON_STATEMENT = re.compile(r'^  File ".*", line \d+, in .*\n    (\S.*)', re.MULTILINE)
+_NOISE = re.compile(r"\s*(?:at |\+ +(?:where|and) |\.\.\. \d+ more|Use -v+ to)")
+
+
+class Signature(Struct, frozen=True, array_like=True, gc=False):
+    """``text`` is for people. The other parts tell apart errors that begin alike, such as bare asserts.
+
+    Each of them is empty where the source did not give it: a log's summary line has no traceback.
+    """
+
+    text: str
+    body: str = ""
+    """A digest of the message's next lines."""
+    statement: str = ""
+    """A digest of the statement that raised."""
+    where: str = ""
+
+    def matches(self, other: "Signature") -> bool:
+        """An error without text matches nothing, since nothing shows that it is the same."""
+        parts = ((self.body, other.body), (self.statement, other.statement), (self.where, other.where))
+        return bool(self.text) and self.text == other.text and all(a == b or not (a and b) for a, b in parts)
+
+
+@lru_cache(maxsize=4096)
+def normalise(line: str) -> str:
+    """One line without addresses, temporary paths, times, ports and measured values."""
+    line = mask(line[: 4 * _LINE_LIMIT])
+    for pattern, replacement in _VOLATILE:
+        line = re.sub(pattern, replacement, line)
+    return line.strip()[:_LINE_LIMIT]
+
+
+def lines_of(text: str) -> list[str]:
+    """The lines that say something. A bare ``AssertionError:`` is joined to the line after it."""
+    lines = [line.strip() for line in text.splitlines() if line.strip() and not _NOISE.match(line)]
+    if len(lines) > 1 and lines[0].endswith(":"):
+        lines[:2] = [f"{lines[0]} {lines[1]}"]
+    return lines
+
+
+def _digest(lines: Iterable[str]) -> str:
+    text = "\n".join(map(normalise, lines))
+    return f"{crc32(text.encode(errors='replace')):08x}" if text else ""
+
+
+def signature(error: Error) -> Signature:
+    head, *body = lines_of(error.message) or [""]
+    statements = _PYTEST_STATEMENT.findall(error.detail) or _PYTHON_STATEMENT.findall(error.detail)
+    if not body and not statements:
+        body = [line for line in lines_of(error.detail) if line not in head and head not in line]
+    # pytest prefixes a plain assert with its type in some places and not in others.
+    text = normalise(head.replace("AssertionError: assert ", "assert ", 1))
+    return Signature(text, _digest(body[:_BODY_LINES]), _digest(statements[-1:]), error.where)
+
+
+def all_known(signatures: Sequence[Signature], known: Sequence[Signature]) -> bool:
+    """Whether each has a match. One new error among known ones makes the failure new."""
+    distinct = set(known)
+    return bool(signatures) and all(
+        (each in distinct and each.text) or any(map(each.matches, distinct)) for each in set(signatures)
+    )

@@ -1,0 +1,67 @@
+"""Finds what a log shows beyond the test reports, so that a known failure cannot hide a new one."""
+
+from collections.abc import Sequence
+
+from triage.ids import bare_name
+from triage.records import Cause, Explanation, Finding, Outcome, Results, Try, still_fails
+
+_ECHO_LENGTH = 60
+_ENDINGS = {Cause.CRASH: Outcome.CRASHED, Cause.TIMEOUT: Outcome.TIMED_OUT}
+
+
+class _Known:
+    """The failures that are already accounted for."""
+
+    def __init__(self, reports: Sequence[Results]) -> None:
+        failed: list[tuple[str, Try]] = [
+            (test, attempt)
+            for results in reports
+            for test, tries in results.tries.items()
+            for attempt in tries
+            if attempt.outcome.failing
+        ]
+        errors = [error for _, attempt in failed for error in attempt.errors]
+        errors += [error for results in reports for error in results.errors]
+        self.names = {bare_name(test) for test, _ in failed}
+        self.outcomes = {attempt.outcome for _, attempt in failed}
+        self.texts = [f"{error.message}\n{error.detail}" for error in errors]
+        self.texts += [attempt.output for _, attempt in failed]
+
+    def echoed_by(self, finding: Finding) -> bool:
+        """Whether the line only repeats one of these failures."""
+        ending = finding.text.strip()[-_ECHO_LENGTH:].removeprefix("E ").strip()
+        return (
+            _ENDINGS.get(finding.cause) in self.outcomes
+            or any(ending in text for text in self.texts)
+            or (finding.cause is Cause.TEST and self._named_in("\n".join((finding.text, *finding.context))))
+        )
+
+    def _named_in(self, text: str) -> bool:
+        return any(name in text for name in self.names)
+
+
+def _further_tests(logged: Results, reports: Sequence[Results]) -> Results:
+    names = _Known(reports).names
+    tries = {
+        test: tries
+        for test, tries in logged.tries.items()
+        if bare_name(test) not in names and not any(test in results for results in reports)
+    }
+    return Results(tries=tries, gaps=[] if any(reports) else logged.gaps, rerun_command=logged.rerun_command)
+
+
+def unreported(explanation: Explanation, reports: Sequence[Results]) -> Explanation:
+    """The explanation without the tests that ``reports`` hold, or the lines that failed tests account for."""
+    tests = _further_tests(explanation.tests or Results(), reports)
+    everything = [*reports, tests]
+    best = explanation.best
+    findings = list(explanation.others)
+    if any(results.errors or any(map(still_fails, results.tries.values())) for results in everything):
+        known = _Known(everything)
+        # Where tests failed, the best line is theirs unless it is plainly of another kind.
+        if best and best.cause not in (Cause.TEST, Cause.OTHER):
+            findings.insert(0, best)
+        findings = [finding for finding in findings if not finding.generic and not known.echoed_by(finding)]
+    elif best:
+        findings.insert(0, best)
+    return Explanation(findings[0] if findings else None, tuple(findings[1:]), tests)

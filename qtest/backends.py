@@ -1,0 +1,142 @@
+"""The backends that tests run on: whether each is present, why not, and how to switch to it."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field
+from functools import cache
+
+ENTRY_POINTS = "qtest.backends"
+INSTALL_TORCH = "pip install 'qtest[torch]'"
+
+
+@dataclass(frozen=True)
+class Backend:
+    """A quantized engine, a device, or both.
+
+    ``name`` ends the names of its tests and is their marker. ``engine`` is a value of
+    ``torch.backends.quantized.engine``, or None to leave that alone. A backend that is not ``default``
+    serves only the classes that ask for it. ``probe`` returns a further reason why it cannot run here,
+    if there is one, and ``context`` is entered around each of its tests.
+    """
+
+    name: str
+    engine: str | None = None
+    device: str = "cpu"
+    default: bool = True
+    probe: Callable[[], str | None] = field(default=lambda: None, repr=False)
+    context: Callable[[], AbstractContextManager[object]] = field(default=nullcontext, repr=False)
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", self.name):
+            raise ValueError(f"a backend's name must be letters, digits and underscores, not {self.name!r}")
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def device_type(self) -> str:
+        return self.device.partition(":")[0]
+
+    def missing(self) -> str | None:
+        """Why this backend cannot run here, or None if it can."""
+        return _why_missing(self)
+
+    @contextmanager
+    def activated(self) -> Iterator[None]:
+        """Switches to the engine, and back to the earlier one whatever the body has done to it."""
+        import torch
+
+        quantized = torch.backends.quantized
+        before = quantized.engine
+        try:
+            if self.engine:
+                quantized.engine = self.engine
+            with self.context():
+                yield
+        finally:
+            if before in quantized.supported_engines:  # torch may start on "none", and refuses to go back.
+                quantized.engine = before
+
+
+@cache
+def _why_missing(backend: Backend) -> str | None:
+    try:
+        import torch
+    except ModuleNotFoundError:
+        return f"torch is not installed: {INSTALL_TORCH}"
+    engines = torch.backends.quantized.supported_engines
+    if backend.engine and backend.engine not in engines:
+        return f"torch {torch.__version__} has no {backend.engine} engine here, only {', '.join(engines)}"
+    if not device_count(backend.device_type):
+        return f"torch {torch.__version__} finds no {backend.device_type} device"
+    return backend.probe()
+
+
+def device_count(device_type: str) -> int:
+    import torch
+
+    if device_type in ("cpu", "meta"):
+        return 1
+    module = getattr(torch, device_type, None)
+    return module.device_count() if hasattr(module, "is_available") and module.is_available() else 0
+
+
+class Registry:
+    """The declared backends. Each gets its test ids on every host, present or not."""
+
+    def __init__(self) -> None:
+        self._backends = {name: Backend(name, engine=name) for name in ("x86", "fbgemm", "qnnpack", "onednn")}
+        self._backends["cuda"] = Backend("cuda", device="cuda", default=False)
+        self._loaded = False
+        self._first_user: str | None = None
+
+    def add(self, backend: Backend) -> None:
+        if self._backends.get(backend.name) == backend:
+            return
+        if backend.name in self._backends:
+            raise ValueError(f"another backend is already registered as {backend.name!r}")
+        if backend.default and self._first_user:
+            raise ValueError(
+                f"the backend {backend.name!r} comes too late: {self._first_user} has been instantiated "
+                f"without it. Register it in the top conftest.py or as a {ENTRY_POINTS} entry point."
+            )
+        self._backends[backend.name] = backend
+
+    def all(self) -> dict[str, Backend]:
+        if not self._loaded:
+            self._loaded = True
+            self._load_entry_points()
+        return dict(self._backends)
+
+    def defaults_for(self, cls: type) -> list[str]:
+        """The default backends. A later one would be lost to ``cls``, so it is refused from now on."""
+        names = [name for name, backend in self.all().items() if backend.default]
+        self._first_user = self._first_user or cls.__name__
+        return names
+
+    def _load_entry_points(self) -> None:
+        from importlib.metadata import entry_points
+
+        for entry in sorted(entry_points(group=ENTRY_POINTS), key=lambda entry: entry.name):
+            try:
+                backend = entry.load()
+                if not isinstance(backend, Backend):
+                    raise TypeError(f"it is {backend!r}, not a qtest.Backend")
+            except Exception as error:
+                backend = _unloadable(entry.name, f"{entry.value} cannot be loaded: {error}")
+            self.add(backend)
+
+
+def _unloadable(name: str, reason: str) -> Backend:
+    """A vendor's package that fails to import is a missing backend, not the end of every other test."""
+    return Backend(re.sub(r"\W", "_", name), probe=lambda: reason)
+
+
+REGISTRY = Registry()
+
+
+def register_backend(backend: Backend) -> Backend:
+    """Declares a backend. Call it before test modules are imported, as a top ``conftest.py`` does."""
+    REGISTRY.add(backend)
+    return backend

@@ -1,0 +1,106 @@
+"""Makes each test of a class once for every backend."""
+
+import functools
+import inspect
+import unittest
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar, overload
+
+from parametrize import ParametrizeError
+from parametrize.family import case_of
+from parametrize.instantiate import instantiate
+from parametrize.template import Axis, Row, Site
+from qtest import running
+from qtest.backends import REGISTRY, Backend
+from qtest.targets import EveryTest, Names, checked_choice
+
+C = TypeVar("C", bound=type)
+
+
+class BackendTarget(EveryTest):
+    offered = frozenset({"backend"})
+
+    def __init__(self, backends: Sequence[Backend]) -> None:
+        self._axis = Axis.of((backend.name, Row({"backend": backend})) for backend in backends)
+
+    def axes(self, site: Site) -> list[Axis]:
+        return [*super().axes(site), self._axis]
+
+
+@overload
+def instantiate_backend_tests(
+    cls: C, /, *, only_for: Names = None, except_for: Names = None, cuda: bool = False
+) -> C: ...
+@overload
+def instantiate_backend_tests(
+    *, only_for: Names = None, except_for: Names = None, cuda: bool = False
+) -> Callable[[C], C]: ...
+def instantiate_backend_tests(
+    cls: type | None = None, /, *, only_for: Names = None, except_for: Names = None, cuda: bool = False
+) -> Any:
+    """Expands ``parametrize`` and ends each test's name with a backend, as in ``test_linear_qnnpack``.
+
+    Each test runs with that engine and with generators seeded from its id, and gets the ``Backend``
+    if it takes a ``backend`` argument. ``cuda`` adds CUDA to the default backends or to ``only_for``.
+    """
+    if cls is None:
+        return functools.partial(
+            instantiate_backend_tests, only_for=only_for, except_for=except_for, cuda=cuda
+        )
+    if not inspect.isclass(cls):
+        raise ParametrizeError(f"instantiate_backend_tests decorates a class, not {cls!r}")
+    known = REGISTRY.all()
+    only, excepted = checked_choice(cls, only_for, except_for, known)
+    wanted = (REGISTRY.defaults_for(cls) if only_for is None else only) + (["cuda"] if cuda else [])
+    backends = [backend for name, backend in known.items() if name in wanted and name not in excepted]
+    if not backends:
+        raise ParametrizeError(f"{cls.__name__}: only_for and except_for leave no backend")
+    instantiate(cls, BackendTarget(backends))
+    if issubclass(cls, unittest.TestCase):
+        _switch_around_run(cls)
+    return cls
+
+
+def backend_of(test: object) -> Backend | None:
+    """The backend that a test function was generated for."""
+    case = case_of(test)
+    return case.arguments["backend"] if case and isinstance(case.target, BackendTarget) else None
+
+
+def missing_message(backend: Backend) -> str | None:
+    reason = backend.missing()
+    return reason and f"backend {backend.name} is missing: {reason}"
+
+
+@contextmanager
+def running_on(backend: Backend) -> Iterator[None]:
+    with running.changed(device_type=backend.device_type), backend.activated():
+        running.seed_global_generators()
+        yield
+
+
+def _switch_around_run(cls: type[unittest.TestCase]) -> None:
+    """For unittest's runner; under pytest a fixture has switched already. Either way ``setUp`` sees it."""
+    run = cls.run
+
+    @functools.wraps(run)
+    def run_on_backend(self: unittest.TestCase, result: Any = None) -> Any:
+        name = self._testMethodName
+        backend = backend_of(getattr(self, name, None))
+        test_id = f"{_file_stem(type(self))}.{type(self).__qualname__}.{name}"
+        if backend is None or running.state().test == test_id:
+            return run(self, result)
+        if message := missing_message(backend):
+            setattr(self, name, unittest.skip(message)(getattr(self, name)))
+            return run(self, result)
+        with running.changed(test=test_id, properties=[]), running_on(backend):
+            return run(self, result)
+
+    cls.run = run_on_backend  # type: ignore[method-assign]
+
+
+def _file_stem(cls: type) -> str:
+    file = getattr(inspect.getmodule(cls), "__file__", None)
+    return Path(file).stem if file else cls.__module__

@@ -1,0 +1,35 @@
+"""What the quantization suites need from their environment."""
+
+from importlib.util import find_spec
+
+import pytest
+
+from qtest.backends import INSTALL_TORCH
+
+
+class Unavailable(pytest.Module):
+    """A suite that cannot be imported. It is an error, because a run of nothing but skips would pass."""
+
+    def collect(self):
+        raise self.CollectError(f"The quantization suites need torch and NumPy: {INSTALL_TORCH}")
+
+
+def pytest_configure(config):
+    # Suites may use our markers before they have imported anything else of ours.
+    config.pluginmanager.import_plugin("qtest.plugin.backends")
+
+
+def pytest_pycollect_makemodule(module_path, parent):
+    if not (find_spec("torch") and find_spec("numpy")):
+        return Unavailable.from_parent(parent, path=module_path)
+    import torch
+
+    # Before any suite runs a kernel: workers share the cores, and a fork hangs once threads have run.
+    torch.set_num_threads(1)
+    return None
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("torchao") and not find_spec("torchao"):
+        pytest.skip(f"torchao is not installed: {INSTALL_TORCH}")

@@ -69,11 +69,25 @@ def _compare_rounded(got: Any, expected: Rounded, path: str) -> Mismatch | None:
         got, expected, path
     ):
         return header
-    steps = real / along(expected.scale, expected.axis, real.ndim)
-    target = np.clip(steps + along(expected.zero_point, expected.axis, real.ndim), *limits(expected.dtype))
+    scale = along(expected.scale, expected.axis, real.ndim)
+    steps = real / scale + along(expected.zero_point, expected.axis, real.ndim)
+    target = np.clip(steps, *limits(expected.dtype))
+    drift = np.fmax(0.0, np.asarray(expected.error) / scale - np.abs(steps - target))
     # Float32 cannot tell neighbouring steps apart far from zero, which matters to 32-bit results alone.
-    allowed = np.asarray(expected.tolerance) + SCALE_PRECISION * np.abs(target)
-    return _worst_element(got, target, allowed, path, in_steps=True)
+    allowed = np.asarray(expected.tolerance) + drift + SCALE_PRECISION * np.abs(target)
+    wrong = _worst_element(got, target, allowed, path, in_steps=True)
+    return wrong or (_unsteady_tie(got, target, path) if expected.steady_ties else None)
+
+
+def _unsteady_tie(got: Tensor, target: Array, path: str) -> Mismatch | None:
+    ties = target % 1 == 0.5
+    both_ways = np.intersect1d(target[ties & (got.values < target)], target[ties & (got.values > target)])
+    if not both_ways.size:
+        return None
+    places = np.flatnonzero(target == both_ways[0]).tolist()
+    elements = f"{path}{'.int_repr()' if isinstance(got, Quantized) else ''}.flatten()[{places}]"
+    message = f"{elements} all lie at {both_ways[0]}, and are rounded both ways"
+    return Mismatch(message, f"assert len({elements}.unique()) == 1", 1.0)
 
 
 def _compare_close(got: Any, expected: Close, path: str) -> Mismatch | None:

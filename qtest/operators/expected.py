@@ -24,6 +24,10 @@ class Rounded:
     The distance is to the unrounded value after saturation, so either side of a tie passes and a bias of
     one step does not. The tolerance may be an array. With an integer ``dtype`` such as "uint8" the result
     is an ordinary tensor.
+
+    ``error`` bounds what the arithmetic may do to ``real`` before rounding. Unlike a wider tolerance, it
+    allows nothing to a value that saturates either way. With ``steady_ties``, equal values that lie exactly
+    between two steps must all go the same way.
     """
 
     real: Array
@@ -32,6 +36,8 @@ class Rounded:
     dtype: str = "quint8"
     axis: int | None = None
     tolerance: ArrayLike = ROUNDING
+    error: ArrayLike = 0.0
+    steady_ties: bool = False
 
 
 @dataclass(frozen=True, eq=False)

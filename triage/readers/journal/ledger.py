@@ -1,0 +1,86 @@
+"""Adds a journal's events up to results."""
+
+from msgspec.structs import replace
+
+from triage.readers.journal import events
+from triage.records import Outcome, Results, Shard
+
+
+class Ledger:
+    """The state of a job after the events so far. The live supervisor and the reader share it."""
+
+    def __init__(self, shard: Shard | None = None) -> None:
+        self.results = Results(shard=shard)
+        self._planned = shard.plan[shard.index - 1] if shard and shard.plan else ()
+        self.results.expected.update(self._planned)
+        self.collected: events.Collected | None = None
+        self.running: dict[str, str] = {}
+        """Per process: the test that it has started and not ended."""
+        self.failed_in: dict[str, str] = {}
+        """Per test: the process in which it first failed."""
+        self.subtests: dict[str, tuple[tuple[str, str], ...]] = {}
+        """Per test: those of its last try."""
+        self.closed = False
+        self._setup: dict[tuple[str, str], float] = {}
+
+    def apply(self, event: events.Event) -> None:
+        match event:
+            case events.Entered():
+                pass  # Half of all lines, so they are dismissed first.
+            case events.Started():
+                self.running[event.process] = event.test
+            case events.Tried():
+                self._tried(event)
+            case events.Uncollected() if event.node not in self.results:
+                self.results.add(event.node, event.result)
+            case events.Collected():
+                self._collected(event)
+            case events.Leaked():
+                self.results.leaks.setdefault(event.test, event.state)
+            case events.Replayed():
+                self._replayed(event)
+            case events.Reproducible():
+                self.results.rerun_command = event.command
+            case events.Faulted():
+                self.results.errors.append(event.error)
+            case events.Gap():
+                self.results.gaps.append(event.text)
+            case events.Closed():
+                self.closed = True
+
+    def _tried(self, event: events.Tried) -> None:
+        test, results = event.test, self.results
+        self.running.pop(event.process, None)
+        results.add(test, event.result)
+        if event.result.outcome.failing:
+            self.failed_in.setdefault(test, event.process)
+        elif (
+            event.result.outcome is Outcome.PASSED
+            and self.failed_in.get(test, event.process) != event.process
+        ):
+            results.unreplayed.add(test)
+        if event.labels:
+            results.labels[test] = event.labels
+        if event.subtests:
+            self.subtests[test] = event.subtests
+        if event.shared_setup:
+            self._add_setup(event.process, test.partition("::")[0], event.shared_setup)
+
+    def _add_setup(self, process: str, file: str, seconds: float) -> None:
+        """Each process pays a file's setup for itself, so the cost is the most that one has paid."""
+        paid = self._setup[process, file] = self._setup.get((process, file), 0.0) + seconds
+        self.results.setup[file] = max(paid, self.results.setup.get(file, 0.0))
+
+    def _collected(self, event: events.Collected) -> None:
+        results = self.results
+        if self.collected:
+            results.expected = set(self._planned)
+        self.collected = event
+        results.expected.update(event.tests)
+        if results.shard:
+            results.shard = replace(results.shard, digest=event.digest)
+
+    def _replayed(self, event: events.Replayed) -> None:
+        self.results.unreplayed.discard(event.test)
+        if event.polluters:
+            self.results.polluters[event.test] = event.polluters

@@ -15,9 +15,9 @@ from triage.grouping import group
 from triage.history import History, open_history
 from triage.history.baseline import Baseline
 from triage.ids import reproduce
+from triage.masking import mask
 from triage.quarantine import Entry, excuse, stale
-from triage.records import WAITING, Job, Results, Run
-from triage.render.masking import mask
+from triage.records import WAITING, Error, Job, Results, Run
 from triage.report import Failure, Report, Status, Verdict
 from triage.signature import Signature, lines_of
 from triage.tally import Incident, Tally, tally
@@ -106,8 +106,8 @@ def _failure(
 ) -> Failure:
     """Of several errors, the headline is the first that the base does not have."""
     index = next((index for index, each in enumerate(last) if not any(map(each.matches, known))), 0)
-    errors = incident.failed_tries[-1].errors
-    lines = lines_of(errors[index].message or errors[index].detail) if errors else []
+    error = (incident.failed_tries[-1].errors or (Error(""),))[index]
+    lines = lines_of(error.message or error.detail)
     headline = lines[0] if lines else "Failed without a message"
     finding = next((each for each in incident.findings if each.text.strip() == headline), None)
     return Failure(
@@ -121,6 +121,7 @@ def _failure(
         signature=last[index].text,
         warning=ruling.warning,
         tries=incident.tries,
+        error=error,
         finding=finding or next(iter(incident.findings), None),
         reproduce=reproduce(incident.test, _command(incident.job), incident.polluters)
         if incident.test

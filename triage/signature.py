@@ -7,8 +7,8 @@ from zlib import crc32
 
 from msgspec import Struct
 
+from triage.masking import mask
 from triage.records import Error
-from triage.render.masking import mask
 
 _LINE_LIMIT = 400
 _BODY_LINES = 4
@@ -43,6 +43,7 @@ _VOLATILE: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
 
 _PYTEST_STATEMENT = re.compile(r"^> +(\S.*)", re.MULTILINE)
 _PYTHON_STATEMENT = re.compile(r'^  File ".*", line \d+, in .*\n    (\S.*)', re.MULTILINE)
+_LEAD_IN = re.compile(r":$|^\S+:\d+$")
 _NOISE = re.compile(r"\s*(?:at |\+ +(?:where|and) |\.\.\. \d+ more|Use -v+ to)")
 
 
@@ -75,9 +76,9 @@ def normalise(line: str) -> str:
 
 
 def lines_of(text: str) -> list[str]:
-    """The lines that say something. A bare ``AssertionError:`` is joined to the line after it."""
+    """The lines that say something. A bare ``AssertionError:`` or ``file.cc:12`` is joined to the next."""
     lines = [line.strip() for line in text.splitlines() if line.strip() and not _NOISE.match(line)]
-    if len(lines) > 1 and lines[0].endswith(":"):
+    if len(lines) > 1 and _LEAD_IN.search(lines[0]):
         lines[:2] = [f"{lines[0]} {lines[1]}"]
     return lines
 

@@ -15,6 +15,8 @@ from triage.render import phrases
 from triage.render.html_failures import failures_json
 from triage.render.html_tables import STATES, operator_grid, shard_balance
 from triage.report import Report, Verdict
+from triage.tally import tally
+from triage.wording import count
 
 _TEMPLATES = Path(__file__).with_name("html_templates")
 _LISTED = 500
@@ -32,15 +34,17 @@ def render(report: Report) -> str:
     )
     environment.filters["number"] = "{:,}".format
     script = (_TEMPLATES / "report.js").read_text("utf-8")
+    configs = tally(report.run)
     verdicts = Counter(failure.verdict for failure in report.failures)
     return environment.get_template("report.html").render(
         report=report,
         phrases=phrases,
+        count=count,
         verdicts={verdict: verdicts[verdict] for verdict in Verdict if verdict in verdicts},
         warned=[failure for failure in report.failures if failure.warning],
-        grid=operator_grid(report),
+        grid=operator_grid(configs),
         states=STATES,
-        balance=shard_balance(report.run),
+        balance=shard_balance(configs),
         listed=_LISTED,
         data=failures_json(report),
         style=(_TEMPLATES / "report.css").read_text("utf-8"),

@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from triage.records import Job, Outcome, Run, Try, still_fails
-from triage.report import Report
+from triage.records import Job, Outcome, Try, still_fails
+from triage.tally import Tally
 
 # From worst to best. A cell shows the first state that any of its tests has.
 STATES = {
@@ -58,21 +58,16 @@ class Balance:
         return sum(load.seconds for load in self.loads) / len(self.loads)
 
 
-def operator_grid(report: Report) -> Grid:
-    labels: dict[tuple[str, str], dict[str, str]] = {}
-    tries: dict[tuple[str, str], list[Try]] = defaultdict(list)
-    for job in sorted(report.run.jobs, key=lambda job: job.attempt):
-        for test, label in job.results.labels.items():
-            if "op" in label:
-                labels[job.config, test] = label
-                tries[job.config, test] += job.results.tries_of(test)
-
+def operator_grid(configs: Sequence[Tally]) -> Grid:
     rows: dict[str, dict[str, Cell]] = defaultdict(lambda: defaultdict(lambda: Cell(Counter(), set())))
-    for key, label in labels.items():
-        cell = rows[label["op"]][label.get("backend", "any")]
-        defects = label.get("known_defect")
-        cell.tests[_state(tries[key], has_defect=bool(defects))] += 1
-        cell.defects.update(defects.split(",") if defects else ())
+    for config in configs:
+        results = config.results
+        for test, label in results.labels.items():
+            if "op" in label and test in results:
+                cell = rows[label["op"]][label.get("backend", "any")]
+                defects = label.get("known_defect")
+                cell.tests[_state(results.tries_of(test), has_defect=bool(defects))] += 1
+                cell.defects.update(defects.split(",") if defects else ())
 
     failing = {op for op, cells in rows.items() if any(cell.tests["failed"] for cell in cells.values())}
     return Grid(
@@ -82,7 +77,7 @@ def operator_grid(report: Report) -> Grid:
 
 
 def _state(tries: Sequence[Try], *, has_defect: bool) -> str:
-    if not tries or still_fails(tries):
+    if still_fails(tries):
         return "failed"
     if any(attempt.outcome.failing for attempt in tries):
         return "flaky"
@@ -94,14 +89,13 @@ def _state(tries: Sequence[Try], *, has_defect: bool) -> str:
     return "passed"
 
 
-def shard_balance(run: Run) -> list[Balance]:
-    """The time that each job's last attempt spent in tests, by config."""
-    latest = {(job.config, job.name): job for job in sorted(run.jobs, key=lambda job: job.attempt)}
-    configs: dict[str, list[Load]] = defaultdict(list)
-    for job in latest.values():
-        if len(job.results) or job.results.shard:
-            configs[job.config].append(_load(job))
-    return [Balance(config, loads) for config, loads in sorted(configs.items())]
+def shard_balance(configs: Sequence[Tally]) -> list[Balance]:
+    """The time that each job's last attempt spent in tests."""
+    balances = (
+        Balance(config.config, [_load(each.job) for each in config.latest if each.job.has_report])
+        for config in configs
+    )
+    return [balance for balance in balances if balance.loads]
 
 
 def _load(job: Job) -> Load:

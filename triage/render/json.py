@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import to_builtins
 
-from triage.render.masking import mask
+from triage.masking import mask
 from triage.report import Failure, Report
 
 SCHEMA = 1

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
-from triage.render.markdown_failures import details, in_brief, in_full, job_link, listing
+from triage.render.markdown_failures import bullets, details, in_brief, in_full, job_link
 from triage.render.markdown_text import code, prose
 from triage.render.phrases import (
     TITLES,
@@ -17,6 +17,7 @@ from triage.render.phrases import (
     waiting_state,
 )
 from triage.report import Group, Report, Status, Verdict
+from triage.wording import count
 
 COMMENT_BYTES = 65_536
 
@@ -103,7 +104,7 @@ def _waiting(report: Report, room: int) -> Iterator[str]:
         states = Counter(map(waiting_state, jobs))
         summary = ", ".join(f"{states[state]:,} {state}" for state in sorted(states))
         items = [f"{job_link(job)}: {waiting_state(job)}" for job in jobs[:room]]
-        yield details(f"⏳ <b>Unfinished jobs: {len(jobs):,}</b> ({summary})", listing(items, len(jobs)))
+        yield details(f"⏳ <b>Unfinished jobs: {len(jobs):,}</b> ({summary})", bullets(items, len(jobs)))
 
 
 def _changes(report: Report, room: int) -> Iterator[str]:
@@ -111,16 +112,16 @@ def _changes(report: Report, room: int) -> Iterator[str]:
     if absent := changes.absent_configs:
         items = [code(config, 120) for config in absent[:room]]
         summary = f"👻 <b>Ran on the base but not here: {len(absent):,}</b>"
-        yield details(summary, listing(items, len(absent)), expanded=len(absent) <= _WARNINGS)
+        yield details(summary, bullets(items, len(absent)), expanded=len(absent) <= _WARNINGS)
     if kinds := changed_tests(changes):
         summary = ", ".join(f"{len(tests):,} {kind}" for kind, tests in kinds.items())
         lists = [
             f"**{kind.capitalize()}**\n\n"
-            + listing([f"{code(test)} in {code(config, 120)}" for config, test in tests[:room]], len(tests))
+            + bullets([f"{code(test)} in {code(config, 120)}" for config, test in tests[:room]], len(tests))
             for kind, tests in kinds.items()
         ]
         yield details(f"🧮 <b>Tests:</b> {summary}", "\n\n".join(lists))
 
 
 def _notes(report: Report, room: int) -> str:
-    return listing([prose(note) for note in report.notes[:room]], len(report.notes))
+    return bullets([prose(note) for note in report.notes[:room]], len(report.notes))

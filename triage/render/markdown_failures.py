@@ -4,8 +4,9 @@ import re
 
 from triage.records import Finding, Job
 from triage.render.markdown_text import block, code, link, prose
-from triage.render.phrases import count, log_lines, printable, standing, web_address
+from triage.render.phrases import log_lines, printable, standing, web_address
 from triage.report import Failure, Group
+from triage.wording import count
 
 _EXCERPT_LINES = 12
 _LINE_LIMIT = 200
@@ -34,7 +35,7 @@ def job_link(job: Job) -> str:
     return link(code(job.name, 120), job.url)
 
 
-def listing(items: list[str], total: int) -> str:
+def bullets(items: list[str], total: int) -> str:
     """A list that says how many of ``total`` items it leaves out."""
     more = [f"… and {total - len(items):,} more"] if total > len(items) else []
     return "\n".join(f"- {item}" for item in [*items, *more])
@@ -111,5 +112,5 @@ def _members(first: Failure, others: list[Failure], limit: int) -> str:
         _member(other) + ("" if other.reason == first.reason else f": {prose(other.reason, 200)}")
         for other in others[:limit]
     ]
-    text = listing(items, len(others))
+    text = bullets(items, len(others))
     return details(f"The other {len(others):,}", text) if len(items) > _OPEN_MEMBERS else text

@@ -2,9 +2,10 @@
 
 import re
 
+from triage.masking import mask
 from triage.records import Finding, Job
-from triage.render.masking import mask
 from triage.report import Changes, Counts, Failure, Report, Status, Verdict
+from triage.wording import count, short
 
 TITLES = {
     Verdict.NEW: "New",
@@ -29,10 +30,6 @@ def printable(text: str, limit: int) -> str:
         return text
     half = limit // 2
     return f"{text[:half]}…{text[-half:]}"
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def headline(report: Report) -> str:
@@ -68,7 +65,7 @@ def commits(report: Report) -> list[tuple[str, str]]:
     """The commits that the report is about, each with its role."""
     base, compared = report.run.base, report.compared_with
     roles = {"head": report.run.commit, "base": base, "compared with": compared if compared != base else None}
-    return [(role, sha[:7] if len(sha) in (40, 64) else sha) for role, sha in roles.items() if sha]
+    return [(role, short(sha)) for role, sha in roles.items() if sha]
 
 
 def changed_tests(changes: Changes) -> dict[str, tuple[tuple[str, str], ...]]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from click import style
 
-from triage.render.masking import mask
+from triage.masking import mask
 from triage.report import Failure, Group, Report, Status
 from triage.wording import count, listing
 
@@ -30,8 +30,7 @@ def _excerpt(failure: Failure) -> list[str]:
     if finding := failure.finding:
         numbered = enumerate(finding.context, finding.context_start)
         return [f"{'>' if number == finding.line else ' '}{number:>6}  {line}" for number, line in numbered]
-    errors = [error for attempt in failure.tries for error in attempt.errors]
-    lines = [line for line in errors[-1].detail.splitlines() if line.strip()] if errors else []
+    lines = [line for line in failure.error.detail.splitlines() if line.strip()] if failure.error else []
     return lines if len(lines) <= DETAIL_LINES else ["...", *lines[-DETAIL_LINES:]]
 
 

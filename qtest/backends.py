@@ -63,8 +63,8 @@ class Backend:
 def _why_missing(backend: Backend) -> str | None:
     try:
         import torch
-    except ModuleNotFoundError:
-        return f"torch is not installed: {INSTALL_TORCH}"
+    except (ImportError, OSError) as error:
+        return f"torch cannot be imported ({error}): {INSTALL_TORCH}"
     engines = torch.backends.quantized.supported_engines
     if backend.engine and backend.engine not in engines:
         return f"torch {torch.__version__} has no {backend.engine} engine here, only {', '.join(engines)}"

@@ -20,7 +20,7 @@ class State:
     seed: int = 0
     # File stem, class and name: the same from any folder, in any worker and under either runner.
     test: str | None = None
-    device_type: str = "cpu"
+    device_type: str | None = None
     properties: list[tuple[str, object]] = field(default_factory=list)
 
 

@@ -4,9 +4,7 @@ import inspect
 from collections.abc import Collection, Iterable
 
 from parametrize import ParametrizeError
-from parametrize.family import Target, joined
-from parametrize.naming import dtype_name
-from parametrize.template import Arguments, Axis
+from parametrize.family import Target
 
 Names = str | Iterable[str] | None
 
@@ -19,18 +17,6 @@ class EveryTest(Target):
             return super().wants(name, member)
         is_fixture = type(member).__module__.startswith("_pytest.")
         return (callable(member) or isinstance(member, classmethod)) and not is_fixture
-
-
-def dtype_suffixes(axes: Iterable[Axis]) -> list[str]:
-    """``_int8`` or ``_int8_float16`` for each case with such a ``dtype`` or ``dtypes`` argument."""
-    return joined(
-        "", ([_dtype_suffix(axis.row(i).arguments) for i in range(len(axis.names))] for axis in axes)
-    )
-
-
-def _dtype_suffix(arguments: Arguments) -> str:
-    value = arguments.get("dtypes", arguments.get("dtype"))
-    return "_".join(filter(None, map(dtype_name, value if isinstance(value, list | tuple) else [value])))
 
 
 def checked_choice(

@@ -2,10 +2,13 @@
 
 import os
 import subprocess
+import sys
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+QTEST = (sys.executable, "-m", "qtest")
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,9 @@ class Cost:
     wall: float
     cpu: float
     megabytes: float
+
+    def __str__(self) -> str:
+        return f"{self.wall:.2f} s, {self.megabytes:.0f} MB"
 
 
 def cost(command: Sequence[str | Path], cwd: Path | None = None, repeat: int = 3, expect: int = 0) -> Cost:

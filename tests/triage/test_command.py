@@ -1,0 +1,245 @@
+"""``qtest triage`` on files as users hand them over."""
+
+import json
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from tests.triage.build import TEST, junit, qtest, triage, write_folder
+from triage import archive
+
+FAILING = {"test_pad_x86": "ValueError: boom", "test_stride_x86": None}
+GREEN = {"test_pad_x86": None}
+PYTEST_LOG = f"""\
+=========================== short test summary info ============================
+FAILED {TEST} - ValueError: boom
+========================= 1 failed, 1 passed in 0.12s ==========================
+"""
+
+
+def write(name, text):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).write_text(text, "utf-8")
+    return name
+
+
+def found(document):
+    return [(failure["test"], failure["verdict"]) for failure in document["failures"]]
+
+
+def test_json_of_one_report():
+    code, document = triage(write("a.xml", junit(FAILING)))
+    assert (code, document["schema"], document["status"]) == (1, 1, "fail")
+    assert document["tests"] == {"total": 2, "passed": 1, "failed": 1, "flaky": 0, "skipped": 0}
+    assert (
+        document["failures"][0].items()
+        >= {"job": "a.xml", "test": TEST, "headline": "ValueError: boom"}.items()
+    )
+
+
+def test_the_printed_command_reproduces_a_real_failure():
+    write(
+        "tests/test_real.py",
+        "import pytest\n@pytest.mark.parametrize('x', ['a b', 'c'])\ndef test_x(x): assert x == 'c'",
+    )
+    subprocess.run([sys.executable, "-m", "pytest", "--junitxml=real.xml"], capture_output=True)
+    (command,) = [
+        line.split("$ ")[1] for line in qtest("triage", "real.xml").stdout.splitlines() if "$ " in line
+    ]
+    rerun = subprocess.run(f"{sys.executable} -m {command} -q", shell=True, capture_output=True, text=True)
+    assert rerun.stdout.splitlines()[-1].startswith("1 failed in")
+
+
+def test_text_from_reports_cannot_steer_the_terminal_or_the_runner():
+    report = junit({"::error::x\n::stop-commands::y\x9b2J": "##[error]boom ghp_" + "a" * 36}, suite="")
+    output = qtest(
+        "triage", write("a.xml", report.replace(' classname="tests.test_conv.TestConv"', ""))
+    ).stdout
+    assert not [line for line in output.splitlines() if line.lstrip().startswith("::")]
+    assert not [text for text in ("##[", "\x9b", "ghp_a") if text in output]
+    assert "boom" in output
+
+
+def test_a_bad_file_is_reported_and_hides_nothing():
+    write("all/a.xml", junit(FAILING))
+    write("all/deep/b.xml", "<html>")
+    write("all/c.png", "")
+    code, document = triage("all")
+    assert (code, found(document)) == (1, [(TEST, "new"), (None, "unknown")])
+    assert "all/deep/b.xml" in document["failures"][1]["headline"]
+    assert "all/c.png" in document["notes"][0]
+
+
+def test_a_pass_in_one_loose_report_excuses_nothing_in_another():
+    assert found(triage(write("a.xml", junit(FAILING)), write("b.xml", junit(GREEN)))[1]) == [(TEST, "new")]
+
+
+def test_a_file_named_twice_counts_once():
+    assert triage(write("all/a.xml", junit(GREEN)), "all")[1]["tests"]["total"] == 1
+
+
+def test_a_log_names_its_tests_unless_a_report_does():
+    assert found(triage(write("job.log", PYTEST_LOG))[1]) == [(TEST, "new")]
+    assert found(triage("job.log", write("a.xml", junit(FAILING)))[1]) == [(TEST, "new")]
+
+
+def test_a_log_that_explains_nothing_is_unknown():
+    assert found(triage(write("job.log", "Starting\n"))[1]) == [(None, "unknown")]
+
+
+def test_a_log_is_compared_with_the_report_of_the_base(tmp_path):
+    qtest("record", write_folder(tmp_path / "c1", FAILING), "--history", "h")
+    run = write_folder(tmp_path / "pr", FAILING, {"junit": [], "log": "job.log"}, base="c1", pull_request=1)
+    write("pr/job.log", PYTEST_LOG)
+    assert found(triage(run, "--history", "h")[1]) == [(TEST, "broken_trunk")]
+
+
+def test_zipped_shards_merge(tmp_path):
+    write_folder(tmp_path / "shards/1", GREEN, commit="c")
+    write_folder(tmp_path / "shards/2", {"test_other": None}, commit="c")
+    code, document = triage(shutil.make_archive("artifacts", "zip", "shards"))
+    assert (code, document["tests"]["total"]) == (0, 2)
+
+
+def test_a_retry_report_confirms_a_flake_but_another_environment_does_not(tmp_path):
+    run = write_folder(
+        tmp_path / "run", FAILING | {"test_b": "KeyError"}, {"junit": ["job.xml", "second.xml"]}
+    )
+    write("run/second.xml", junit(GREEN))
+    assert (TEST, "flaky") in found(triage(run)[1])
+    write("run/second.xml", junit(GREEN | {"test_stride_x86": None}))
+    assert (TEST, "new") in found(triage(run)[1])
+
+
+def test_a_listed_report_that_is_absent_is_never_green(tmp_path):
+    code, document = triage(write_folder(tmp_path / "run", GREEN, {"junit": ["job.xml", "lost.xml"]}))
+    assert (code, found(document)) == (1, [(None, "unknown")])
+
+
+def test_a_pending_job_exits_with_3(tmp_path):
+    assert triage(write_folder(tmp_path / "run", GREEN, {"conclusion": None}))[0] == 3
+
+
+def test_run_json_as_windows_saves_it(tmp_path):
+    path = (
+        write_folder(tmp_path / "run", GREEN, {"junit": ".\\job.xml"}, id=4711, pull_request="12")
+        / "run.json"
+    )
+    path.write_text(path.read_text(), "utf-8-sig")
+    assert triage(path)[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("entry", "fields", "cause"),
+    [
+        ({"junit": ["../a.xml"]}, {}, "leaves the run folder"),
+        ({"log": "link"}, {}, "leaves the run folder"),
+        ({"conclusion": "failed"}, {}, "'failed' - at `$.jobs[0].conclusion`"),
+        ({}, {"commit": None}, "$.commit"),
+        ({}, {"schema": 2}, "has schema 2"),
+    ],
+)
+def test_a_bad_run_json_is_refused_by_name(tmp_path, entry, fields, cause):
+    (write_folder(tmp_path / "run", GREEN, entry, **fields) / "link").symlink_to(
+        tmp_path / write("a.xml", "")
+    )
+    result = qtest("triage", "run")
+    assert result.exit_code == 2
+    assert "run.json" in result.stderr
+    assert cause in result.stderr
+
+
+def test_nothing_readable_exits_with_2(tmp_path):
+    Path("empty").mkdir()
+    write_folder(tmp_path / "two/c1", GREEN)
+    write_folder(tmp_path / "two/c2", GREEN)
+    causes = {
+        "absent": "no such file",
+        "empty": "holds no run folder",
+        write("a.xml", "text"): "not a readable JUnit report",
+        write("a.zip", "text"): "not a readable zip",
+        "two": "only the folders of one commit",
+    }
+    for path, cause in causes.items():
+        result = qtest("triage", path)
+        assert (result.exit_code, cause in result.stderr) == (2, True), result.stderr
+
+
+def test_archives_stay_within_their_limits_and_their_folder(monkeypatch):
+    with zipfile.ZipFile("0.zip", "w") as zipped:
+        zipped.writestr("../../escaped.xml", junit(GREEN))
+    Path("a/b").mkdir(parents=True)
+    archive.unpack(Path("0.zip"), Path("a/b"))
+    assert list(Path().rglob("escaped.xml")) == [Path("a/b/escaped.xml")]
+    for level in (1, 2, 3):
+        with zipfile.ZipFile(f"{level}.zip", "w") as zipped:
+            zipped.write(f"{level - 1}.zip")
+    assert triage("2.zip")[0] == 0
+    assert "limit of 3 archives" in qtest("triage", "3.zip").stderr
+    monkeypatch.setattr(archive, "MAX_EXPANDED_BYTES", 10)
+    assert "the limit is 10" in qtest("triage", "0.zip").stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("qtest.toml", "unstabel_jobs = []", "unknown field `unstabel_jobs`"),
+        ("qtest.toml", "unstable_jobs = [", "not valid TOML"),
+        (
+            "quarantine.toml",
+            "[[entry]]\ntest = 't'\nconfig = '*'\nsignature = 's'\nreason = 'r'",
+            "`expires`",
+        ),
+        ("quarantine.toml", "format = 2", "has format 2"),
+    ],
+)
+def test_bad_settings_are_refused_by_name(name, content, cause):
+    write(name, content)
+    result = qtest("triage", write("a.xml", junit(GREEN)))
+    assert (result.exit_code, name in result.stderr, cause in result.stderr) == (2, True, True)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("qtest.toml", "unstable_jobs = ['test']"),
+        (
+            "quarantine.toml",
+            f"[[entry]]\ntest = '{TEST}'\nconfig = '*'\n"
+            "signature = 'ValueError: boom'\nreason = 'r'\nexpires = 2999-01-01",
+        ),
+    ],
+)
+def test_a_change_cannot_excuse_itself(tmp_path, name, content):
+    def commit():
+        for command in (
+            "init -q",
+            "add -A",
+            "-c user.name=t -c user.email=t@example.org commit -qm c --allow-empty",
+        ):
+            subprocess.run(["git", *command.split()], check=True)
+        return subprocess.check_output(["git", "rev-parse", "HEAD"], text=True).strip()
+
+    def exit_code(folder, **fields):
+        return triage(write_folder(tmp_path / folder, FAILING, pull_request=1, **fields))[0]
+
+    before = commit()
+    write(name, content)
+    after = commit()
+    assert exit_code("merged", base=after, changed_files=[name]) == 0
+    assert exit_code("own", base=before) == 1
+    assert exit_code("shallow", base="not fetched", changed_files=[name]) == 1
+    assert exit_code("untouched", base="not fetched") == 0
+
+
+def test_triage_imports_nothing_heavy():
+    script = "import atexit, json, sys; atexit.register(lambda: print(json.dumps(list(sys.modules))))\n"
+    script += "from qtest.cli import main; main()"
+    command = [sys.executable, "-c", script, "triage", write("a.xml", junit(FAILING)), "--history", "h"]
+    modules = json.loads(subprocess.run(command, capture_output=True, text=True).stdout.splitlines()[-1])
+    assert not {"torch", "pytest", "sqlalchemy", "requests", "jinja2", "rich"} & set(modules)
+    assert not Path("h").exists(), "triage changes no history"

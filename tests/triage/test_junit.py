@@ -1,0 +1,241 @@
+import gzip
+import random
+import tracemalloc
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from tests.triage.build import junit
+from triage.errors import InputError
+from triage.ids import reproduce
+from triage.readers.junit import read_junit, text
+
+
+def read(content, name="report.xml"):
+    Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return read_junit(Path(name))
+
+
+def outcomes(results):
+    tests = [*results.passed, *results.tries]
+    return {test: " ".join(attempt.outcome for attempt in results.tries_of(test)) for test in tests}
+
+
+def case(children="", attributes=""):
+    return f'<testcase classname="C" name="t" time="1" {attributes}>{children}</testcase>'
+
+
+FAILED = case('<failure message="no"/>')
+
+
+@pytest.mark.parametrize(
+    ("elements", "expected"),
+    [
+        (case(), "passed"),
+        (case("<system-out>error: only chatter</system-out>"), "passed"),
+        (case("<error/>"), "failed"),
+        (case("<skipped/><failure/>"), "failed"),
+        (case("<skipped/>"), "skipped"),
+        (case('<skipped type="pytest.xfail"/>'), "xfailed"),
+        (case('<skipped message="Unable to find executable"/>', 'status="notrun"'), "failed"),
+        (case(attributes='status="disabled"'), "skipped"),
+        (case(attributes='status="run" result="suppressed"'), "skipped"),
+        (case(attributes='status="FAILED"'), "failed"),
+        (
+            case("<flakyFailure><stackTrace>x</stackTrace></flakyFailure><flakyError/>"),
+            "failed failed passed",
+        ),
+        (case("<failure/><rerunFailure/><rerunError/>"), "failed failed failed"),
+        (case("<rerunFailure/>"), "failed"),
+        (case("<rerun/>"), "failed passed"),
+        (FAILED + FAILED + case(), "failed failed passed"),
+        (case() + FAILED + case(), "passed passed failed"),
+        (FAILED + case() + case(), "passed passed failed"),
+        (
+            case("<error message=\"failed on setup with &quot;worker 'gw0' crashed while running&quot;\"/>"),
+            "crashed",
+        ),
+    ],
+)
+def test_what_elements_mean(elements, expected):
+    results = read(f"<testsuite>{elements}</testsuite>")
+    assert (outcomes(results), results.gaps) == ({"C::t": expected}, [])
+
+
+@pytest.mark.parametrize(
+    "report",
+    [
+        f'<testsuite name="Mocha Tests">{FAILED}{case()}</testsuite>',
+        f'<testsuites name="jest tests"><testsuite name="a.js">{FAILED}{case()}</testsuite></testsuites>',
+        f"<testsuites><testsuite>{FAILED}</testsuite><testsuite>{case()}</testsuite></testsuites>",
+    ],
+)
+def test_a_passing_namesake_is_no_retry(report):
+    assert outcomes(read(report)) == {"C::t": "passed failed"}
+
+
+@pytest.mark.parametrize(("header", "expected"), [(1, "failed passed"), (2, "passed passed")])
+def test_pytest_repeats_are_retries_unless_the_header_counts_them(header, expected):
+    results = read(f'<testsuite name="pytest" tests="{header}">{case()}{case()}</testsuite>')
+    assert list(outcomes(results).values()) == [expected]
+
+
+def test_call_and_teardown_failures_are_one_try():
+    teardown = case('<error message="failed on teardown with &quot;OSError: busy&quot;"/>')
+    ((attempt,),) = read(f'<testsuite name="pytest" tests="2">{FAILED}{teardown}</testsuite>').tries.values()
+    assert [(error.message, error.where) for error in attempt.errors] == [
+        ("no", ""),
+        ("OSError: busy", "teardown"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("suite", "attributes", "test", "command"),
+    [
+        (
+            "pytest",
+            'classname="a.test_b.TestC.TestD" name="t[x::y]"',
+            "a/test_b.py::TestC::TestD::t[x::y]",
+            None,
+        ),
+        ("pytest", 'classname="a.b" name="t"', "a/b.py::t", "pytest a/b.py::t"),
+        ("pytest", 'classname="" name="a.test_b"', "a/test_b.py", "pytest a/test_b.py"),
+        ("pytest", 'classname="v1.2.Case" file="v1.2/Case.py" name="t"', "v1.2/Case.py::t", None),
+        (
+            "s",
+            'classname="test_b.TestC" name="t (i=1)"',
+            "test_b.py::TestC::t (i=1)",
+            "pytest test_b.py::TestC::t",
+        ),
+        ("s", 'classname="org.BTest" name="t"', "org.BTest::t", ""),
+        ("s", 'name="t"', "s::t", ""),
+        ("pytest", 'classname="b" name="t[$(id) \']"', "b.py::t[$(id) ']", "pytest 'b.py::t[$(id) '\"'\"']'"),
+    ],
+)
+def test_ids_and_commands(suite, attributes, test, command):
+    results = read(f'<testsuite name="{suite}"><testcase {attributes}/></testsuite>')
+    assert list(results.passed) == [test]
+    assert command in (None, reproduce(test, results.rerun_command))
+
+
+def test_cases_count_at_any_depth_and_suite_errors_are_kept():
+    inner = f'<testsuite>{case()}</testsuite><error message="no db"/>'
+    results = read(f"<testsuites><testsuite>{inner}</testsuite></testsuites>")
+    assert (list(results.passed), [error.message for error in results.errors]) == (["C::t"], ["no db"])
+
+
+@pytest.mark.parametrize(
+    ("declared", "encoding"),
+    [
+        ("UTF-8", "utf-8-sig"),
+        ("UTF-16", "utf-16"),
+        ("UTF-16BE", "utf-16-be"),
+        ("UTF-32", "utf-32"),
+        ("Shift_JIS", "shift_jis"),
+        ("GB18030", "gb18030"),
+        ("UTF-8", "utf-16"),
+        ("utf-16", "utf-8"),
+    ],
+)
+def test_encodings(declared, encoding):
+    content = f'<?xml version="1.0" encoding="{declared}"?>{junit({"test_量子": None})}'.encode(encoding)
+    assert list(read(content).passed) == ["tests/test_conv.py::TestConv::test_量子"]
+
+
+def test_gzip():
+    assert len(read(gzip.compress(junit({"a": None}).encode()), "report.xml.gz")) == 1
+
+
+@pytest.mark.parametrize("chunk", [7, 11, 64, 2**20])
+def test_colours_and_bad_bytes_hide_nothing(chunk, monkeypatch):
+    monkeypatch.setattr(text, "CHUNK", max(chunk, 32))
+    coloured = case('<failure message="&#27;[31mred&#x1B;[0m">\x1b[1m\0bold @</failure>').encode()
+    results = read(b"\n<testsuite>" + b" " * chunk + coloured.replace(b"@", b"\xff") + b"</testsuite>")
+    (error,) = results.tries["C::t"][0].errors
+    assert (error.message, error.detail, results.gaps) == ("red", "bold \ufffd", [])
+
+
+def test_huge_output_is_clipped_as_it_streams():
+    Path("big.xml").write_text(
+        f"<testsuite>{case('<failure>first' + 'x' * 40_000_000 + 'last</failure>')}</testsuite>"
+    )
+    tracemalloc.start()
+    (error,) = read_junit(Path("big.xml")).tries["C::t"][0].errors
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (error.detail[:5], error.detail[-4:]) == ("first", "last")
+    assert peak < 20_000_000
+
+
+def test_every_cut_leaves_a_gap_and_invents_no_pass():
+    whole = junit({"a": None, "b": "AssertionError: b", "c": None})
+    for end in range(len("<testsuites>"), len(whole)):
+        results = read(whole[:end])
+        assert results.gaps
+        assert len(results.passed) == whole[:end].count('"0.25"></testcase>')
+        assert len(results.tries) == ('AssertionError: b"/>' in whole[:end])
+
+
+@pytest.mark.parametrize(
+    ("report", "gap"),
+    [
+        (f'<testsuite>{case()}<testcase time="0"/></testsuite>', "no name"),
+        (f'<testsuite failures="1">{case()}</testsuite>', "header counts failures"),
+        ("<testsuite>" * 500, "nested deeper"),
+        (f"<testsuite><testcase name='t'><failure>{'<b>' * 500}", "nested deeper"),
+        (f"<testsuite>{case()}</testsuite><testsuite>{FAILED}</testsuite>", "damaged"),
+    ],
+)
+def test_reports_that_are_not_whole(report, gap):
+    assert gap in read(report).gaps[0]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("", "no element found"),
+        ("<coverage/>", "root element is <coverage>"),
+        ('<!DOCTYPE a [<!ENTITY e "x">]><testsuite>&e;</testsuite>', "entities are never expanded"),
+        ('<?xml version="1.0" encoding="klingon"?><testsuite/>', "klingon"),
+    ],
+)
+def test_what_is_no_report_is_refused_by_name(content, cause):
+    with pytest.raises(InputError, match=f"report.xml.*{cause}"):
+        read(content)
+
+
+@pytest.mark.parametrize(
+    ("time", "seconds"), [("1,250", 1.25), ("2,503.5", 2503.5), ("nan", 0), ("-1", 0), ("", 0)]
+)
+def test_durations(time, seconds):
+    report = f'<testsuite>{case()}<testcase classname="C" name="u" time="{time}"/></testsuite>'
+    assert read(report).passed["C::u"] == seconds
+
+
+def test_any_nesting_of_known_elements_keeps_its_failures():
+    tags = ["testsuite", "testsuites", "testcase", "properties", "property", "skipped", "system-out", "other"]
+    generator = random.Random(1)
+
+    def tree(depth):
+        tag = generator.choice(tags)
+        inner = "".join(tree(depth - 1) for _ in range(generator.randrange(3) if depth else 0))
+        return f'<{tag} name="n{generator.randrange(3)}">{inner}</{tag}>'
+
+    for _ in range(500):
+        results = read(f"<testsuite>{tree(4)}{FAILED}{tree(4)}</testsuite>")
+        assert outcomes(results)["C::t"] == "failed"
+
+
+def test_damaged_bytes_never_raise_anything_else():
+    whole = junit({"a": None, "b": "boom"}).encode()
+    generator = random.Random(2)
+    readable = 0
+    for _ in range(1000):
+        damaged = bytearray(whole)
+        for _ in range(generator.randint(1, 4)):
+            start = generator.randrange(len(damaged))
+            damaged[start : start + generator.randrange(9)] = generator.randbytes(generator.randrange(3))
+        with suppress(InputError):
+            readable += len(read(bytes(damaged))) <= 2
+    assert readable > 500

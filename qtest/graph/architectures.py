@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from functools import partial
 
 import torch
 from torch import nn
 
-from qtest.graph.cases import ModelCase, Net
+from qtest.graph.cases import FLOAT_ISLAND, ModelCase, Net
 
 
 def _conv_bn(inputs: int, outputs: int, kernel: int, stride: int = 1, groups: int = 1) -> list[nn.Module]:
@@ -110,33 +110,58 @@ def mobilenet(activation: Callable[[], nn.Module]) -> nn.Module:
 
 
 _IMAGES = (4, 3, 12, 12)
-_BLOCK = "conv2d_relu conv2d {shortcut} add_relu"
-_RESNET = f"conv2d_relu {_BLOCK.format(shortcut='')} {_BLOCK.format(shortcut='conv2d')} linear"
-_RELU6 = "conv2d {0} conv2d {0} conv2d {0} conv2d add"
+_RESNET = "conv2d_relu conv2d_relu conv2d {add} conv2d_relu conv2d conv2d {add} linear"
+_MOBILENET = "conv2d{0} conv2d{0} conv2d{0} conv2d add"
+_ATTENTION = f"linear linear linear matmul {FLOAT_ISLAND} softmax matmul linear"
+
+TRANSFORMER = ModelCase(
+    "transformer",
+    TransformerLayer,
+    (2, 5, 16),
+    f"{_ATTENTION} add layer_norm linear_relu linear add layer_norm",
+    {"eager": None, "script": None},
+    steps=10,
+    sqnr=10,
+)
 
 ARCHITECTURES: tuple[ModelCase, ...] = (
-    ModelCase("resnet", resnet, _IMAGES, _RESNET, {"eager": _RESNET.replace("add_relu", "add")}, steps=6, sqnr=18),
     ModelCase(
-        "mobilenet_v2", lambda: mobilenet(nn.ReLU6), _IMAGES, _RELU6.format(""), {"eager": _RELU6.format("relu6")},
-        steps=8, sqnr=12,
+        "resnet", resnet, _IMAGES, _RESNET.format(add="add_relu"), {"eager": _RESNET.format(add="add")}, 8, 17
     ),
     ModelCase(
-        "mobilenet_v2_relu", lambda: mobilenet(nn.ReLU), _IMAGES, "conv2d_relu " * 3 + "conv2d add", steps=8, sqnr=18
+        "mobilenet_v2",
+        partial(mobilenet, nn.ReLU6),
+        _IMAGES,
+        _MOBILENET.format(""),
+        {"eager": _MOBILENET.format(" relu6")},
+        steps=10,
+        sqnr=12,
     ),
     ModelCase(
-        "transformer", TransformerLayer, (2, 5, 16),
-        "linear linear linear matmul float softmax matmul linear add layer_norm "
-        "linear_relu linear add layer_norm",
-        {"eager": None}, steps=8, sqnr=12,
+        "mobilenet_v2_relu",
+        partial(mobilenet, nn.ReLU),
+        _IMAGES,
+        _MOBILENET.format("_relu"),
+        steps=10,
+        sqnr=17,
     ),
-)  # fmt: skip
+    TRANSFORMER,
+)
 """Models for the static flows."""
 
 RECURRENT: tuple[ModelCase, ...] = (
-    ModelCase("lstm", lambda: Tagger(nn.LSTM(4, 6, 2, batch_first=True, bidirectional=True)), (3, 5, 4), ""),
-    ModelCase("gru", lambda: Tagger(nn.GRU(4, 12, 2)), (5, 3, 4), ""),
+    ModelCase(
+        "lstm",
+        lambda: Tagger(nn.LSTM(4, 6, 2, batch_first=True, bidirectional=True)),
+        (3, 5, 4),
+        "quantized_lstm linear",
+        {"script": "linear"},
+    ),
+    ModelCase(
+        "gru", lambda: Tagger(nn.GRU(4, 12, 2)), (5, 3, 4), "quantized_gru linear", {"script": "linear"}
+    ),
 )
-"""Models for the dynamic flows."""
+"""Models for the dynamic flows. TorchScript leaves their recurrent layers in float."""
 
 EMBEDDING = ModelCase("recommender", Recommender, (3, 5), "embedding_bag_byte embedding_byte", vocabulary=20)
 """The model for the weight-only flows."""

@@ -14,6 +14,8 @@ __tracebackhide__ = True
 FLOAT_NOISE_DB = 90
 """Reordered float32 arithmetic stays above this, and anything rounded to 16 bits or fewer below it."""
 
+FAR_FROM_REFERENCE = "far from the reference model"
+
 _LAYER_FLOOR_DB = 25
 _SEVEN_BITS = 127
 _CARRIED_ERROR = 8
@@ -52,13 +54,14 @@ def assert_matches_reference(stages: Stages, steps: float, step: float | None = 
 
     `step` defaults to the scale of the last tensor that the lowered model dequantizes.
     """
-    problem = "far from the reference model"
-    pairs = _paired_outputs(stages.reference, stages.lowered, stages.inputs, problem)
+    pairs = _paired_outputs(stages.reference, stages.lowered, stages.inputs, FAR_FROM_REFERENCE)
     worst = torch.stack([(want - got).abs().max() for want, got in pairs]).max().item()
     distance = worst / (step or _output_step(stages))
     if not distance <= steps + 0.01:  # the outputs are float32, and NaN must fail
         layer = first_divergence(stages.reference, stages.lowered, stages.inputs, _LAYER_FLOOR_DB)
-        _fail(f"{problem}: {distance:.1f} steps, expected at most {steps:g}", stages.lowered, layer)
+        _fail(
+            f"{FAR_FROM_REFERENCE}: {distance:.1f} steps, expected at most {steps:g}", stages.lowered, layer
+        )
 
 
 def assert_reduced_range(stages: Stages) -> None:

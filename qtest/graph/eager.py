@@ -32,7 +32,7 @@ def static(model: nn.Module, batches: Sequence[Inputs], qconfig: tq.QConfig | No
 
 
 def qat(model: nn.Module, batches: Sequence[Inputs], qconfig: tq.QConfig | None = None) -> Stages:
-    """The passes of quantization-aware training, as in `fx.qat`. The fake-quantized model is the reference."""
+    """The passes of quantization-aware training, as in `fx.qat`. Fake quantize makes the reference."""
     fused = _fused(with_functionals(model).train(), tq.fuse_modules_qat)
     prepared = tq.prepare_qat(_wrapped(fused, qconfig or qconfigs.qat()), inplace=True).eval()
     calibrate(prepared, batches)

@@ -18,8 +18,8 @@ from qtest.graph.stages import Inputs, fresh, tensors
 class KernelCall:
     """A call and its first argument.
 
-    The name is that of a `quantized::` operator, or `quantize`, or `dequantize`, or `float` for
-    whatever first computes with the tensor that was dequantized last.
+    The name is that of a `quantized::` operator or a quantized RNN, or `quantize`, or `dequantize`,
+    or `float` for whatever first computes with the tensor that was dequantized last.
     """
 
     name: str
@@ -27,25 +27,31 @@ class KernelCall:
 
 
 class _Recorder(TorchDispatchMode):
-    def __init__(self) -> None:
+    def __init__(self, inputs: Inputs) -> None:
         super().__init__()
+        self.computed = tensors(inputs)
         self.calls: list[KernelCall] = []
         self.dequantized: torch.Tensor | None = None
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*_with_tensors_restored(func, args), **(kwargs or {}))
         namespace, _, name = func._schema.name.partition("::")
-        if namespace == "quantized":
+        if namespace == "quantized" or name in ("quantized_lstm", "quantized_gru"):
             self.calls.append(KernelCall(name, args[0]))
         elif name == "quantize_per_tensor":
             self.calls.append(KernelCall("quantize", args[0]))
-        elif name == "dequantize" and args[0].is_quantized:
+        elif name == "dequantize" and self._is_quantized_activation(args[0]):
             self.calls.append(KernelCall("dequantize", args[0]))
             self.dequantized = result
         elif any(tensor is self.dequantized for tensor in tensors(args)):
             self.calls.append(KernelCall("float", self.dequantized))
             self.dequantized = None
+        self.computed += tensors(result)
         return result
+
+    def _is_quantized_activation(self, tensor: torch.Tensor) -> bool:
+        """TorchScript also dequantizes constants, such as the weights of a norm."""
+        return tensor.is_quantized and any(tensor is other for other in self.computed)
 
 
 def _with_tensors_restored(func: Any, args: Any) -> list[Any]:
@@ -59,6 +65,6 @@ def _with_tensors_restored(func: Any, args: Any) -> list[Any]:
 def kernel_calls(model: nn.Module, inputs: Inputs) -> list[KernelCall]:
     """Run the model and list its quantized kernels in order."""
     arguments = fresh(inputs)
-    with torch.no_grad(), _Recorder() as recorder:
+    with torch.no_grad(), _Recorder(arguments) as recorder:
         model(*arguments)
     return recorder.calls

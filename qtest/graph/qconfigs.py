@@ -5,6 +5,8 @@ histogram and moving-average observers, which clip on purpose. And onednn gets 7
 because with 8 bits its kernels saturate on a CPU without VNNI.
 """
 
+from collections.abc import Callable
+
 import torch
 from torch.ao import quantization as tq
 
@@ -24,8 +26,8 @@ def static(*, per_channel: bool = True) -> tq.QConfig:
 
 
 def qat(*, per_channel: bool = True) -> tq.QConfig:
-    """For quantization-aware training."""
-    default = tq.get_default_qat_qconfig(torch.backends.quantized.engine)
+    """For training. It avoids the fused fake quantize, whose weight scales differ from those of convert."""
+    default = tq.get_default_qat_qconfig(torch.backends.quantized.engine, version=0)
     return tq.QConfig(
         activation=tq.FakeQuantize.with_args(observer=tq.MinMaxObserver, reduce_range=reduces_range()),
         weight=default.weight if per_channel else tq.default_weight_fake_quant,
@@ -35,19 +37,21 @@ def qat(*, per_channel: bool = True) -> tq.QConfig:
 def static_mapping() -> tq.QConfigMapping:
     """`static()` for FX, with the exceptions that torch's default mapping makes."""
     default = tq.get_default_qconfig_mapping(torch.backends.quantized.engine)
-    return _with_activation(default, static())
+    return _based_on(default, static)
 
 
 def qat_mapping() -> tq.QConfigMapping:
     """`qat()` for FX, with the exceptions that torch's default mapping makes."""
     default = tq.get_default_qat_qconfig_mapping(torch.backends.quantized.engine)
-    return _with_activation(default, qat())
+    return _based_on(default, qat)
 
 
-def _with_activation(mapping: tq.QConfigMapping, qconfig: tq.QConfig) -> tq.QConfigMapping:
+def _based_on(mapping: tq.QConfigMapping, make: Callable[..., tq.QConfig]) -> tq.QConfigMapping:
     assert mapping.global_qconfig is not None
-    usual = mapping.global_qconfig.activation
+    usual, ours, per_tensor = mapping.global_qconfig.activation, make(), make(per_channel=False)
     for operator, special in mapping.object_type_qconfigs.items():
-        if special is not None and special.activation is usual:
-            mapping.set_object_type(operator, special._replace(activation=qconfig.activation))
-    return mapping.set_global(qconfig)
+        if "transpose" in str(operator).lower():
+            mapping.set_object_type(operator, per_tensor)
+        elif special is not None and special.activation is usual:
+            mapping.set_object_type(operator, special._replace(activation=ours.activation))
+    return mapping.set_global(ours)

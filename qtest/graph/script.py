@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import fx, nn
@@ -31,9 +32,8 @@ def to_torchscript(model: nn.Module, inputs: Inputs, *, traced: bool) -> torch.j
 def static(
     model: nn.Module, batches: Sequence[Inputs], qconfig: tq.QConfig | None = None, *, traced: bool = False
 ) -> Stages:
-    """Post-training quantization."""
-    transposes = any(isinstance(module, nn.modules.conv._ConvTransposeNd) for module in model.modules())
-    qconfig = qconfig or qconfigs.static(per_channel=not transposes)
+    """Post-training quantization, with the per-tensor weights that transposed convolutions need."""
+    qconfig = qconfig or qconfigs.static(per_channel=False)
     prepared = tq.prepare_jit(to_torchscript(model, batches[0], traced=traced), {"": qconfig})
     calibrate(prepared, batches)
     return Stages(batches[0], model, prepared, tq.convert_jit(prepared, debug=True), tq.convert_jit(prepared))
@@ -50,3 +50,7 @@ def dynamic(
     prepared = tq.prepare_dynamic_jit(to_torchscript(model, batches[0], traced=traced), {"": qconfig})
     reference = tq.convert_dynamic_jit(prepared, debug=True)
     return Stages(batches[0], model, prepared, reference, tq.convert_dynamic_jit(prepared))
+
+
+traced = partial(static, traced=True)
+traced_dynamic = partial(dynamic, traced=True)

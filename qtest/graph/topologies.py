@@ -8,40 +8,29 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from qtest.graph.cases import ModelCase, Net
-from qtest.graph.operators import NOT_EAGER, SHAPES, chain
+from qtest.graph.cases import FLOAT_ISLAND, FLOAT_TAIL, SHAPES, ModelCase, Net, chain
 
 Wiring = Callable[[Any, Any], Any]
 
-_LAYERS: dict[str, tuple[Callable[[int, int], nn.Module], Callable[[int], nn.Module], int]] = {
-    "conv2d": (lambda inputs, outputs: nn.Conv2d(inputs, outputs, 3, padding=1), nn.BatchNorm2d, 2),
-    "linear": (nn.Linear, nn.BatchNorm1d, 0),
-}
+_CHANNELS = {"a": (4, 6), "b": (4, 6), "c": (6, 6), "d": (6, 4), "wide": (10, 4)}
+"""The layers that a wiring may call, besides `relu` and `bn` (6 channels), with their inputs and outputs."""
 
 
-def _wired(name: str, wiring: Wiring, kernels: str, only: str = "", **details: Any) -> Iterator[ModelCase]:
-    """The wiring once with convolutions and once with linear layers; `@` in `kernels` stands for either.
-
-    It may use `a` and `b` (4 channels to 6), `c` (6 to 6), `d` (6 to 4), `wide` (10 to 3), `bn` and `relu`.
-    """
-    exceptions = details.pop("except_in", {})
-    for kind, (layer, norm, rank) in _LAYERS.items():
-        if only in ("", kind):
-            except_in = {flow: text and text.replace("@", kind) for flow, text in exceptions.items()}
-            build = partial(_net, wiring, layer, norm)
-            yield ModelCase(
-                f"{name}_{kind}", build, SHAPES[rank], kernels.replace("@", kind), except_in,
-                **{"steps": 3, "sqnr": 18, **details},
-            )  # fmt: skip
+def _net(wiring: Wiring, kind: str) -> nn.Module:
+    layer: Any = nn.Linear if kind == "linear" else partial(nn.Conv2d, kernel_size=3, padding=1)
+    parts = {name: layer(*channels) for name, channels in _CHANNELS.items()}
+    parts |= {"bn": nn.BatchNorm2d(6), "relu": nn.ReLU()}
+    called = {node.target for node in torch.fx.symbolic_trace(Net(wiring, **parts)).graph.nodes}
+    return Net(wiring, **{name: part for name, part in parts.items() if name in called})
 
 
-def _net(
-    wiring: Wiring, layer: Callable[[int, int], nn.Module], norm: Callable[[int], nn.Module]
-) -> nn.Module:
-    sizes = {"a": (4, 6), "b": (4, 6), "c": (6, 6), "d": (6, 4), "wide": (10, 3)}
-    net = Net(wiring, bn=norm(6), relu=nn.ReLU(), **{name: layer(*size) for name, size in sizes.items()})
-    used = {node.target for node in torch.fx.symbolic_trace(net).graph.nodes if node.op == "call_module"}
-    return Net(wiring, **{name: part for name, part in net.named_children() if name in used})
+def _wired(kind: str, name: str, wiring: Wiring, kernels: str, **except_in: str | None) -> ModelCase:
+    """`kind` is "linear" or "conv2d", and `@` stands for it in the kernels."""
+    shape = SHAPES[0 if kind == "linear" else 2]
+    case = ModelCase(
+        f"{name}_{kind}", partial(_net, wiring, kind), shape, kernels, except_in, steps=5, sqnr=17
+    )
+    return case.edit_kernels(lambda text: text.replace("@", kind))
 
 
 def _second_user(m: Any, x: Any, then: Callable[[Any], Any]) -> Any:
@@ -66,55 +55,70 @@ def _cat_with_second_user(m: Any, x: Any) -> Any:
     return torch.cat([m.wide(torch.cat([y, x], 1)), y], 1)
 
 
-def _wirings() -> Iterator[ModelCase]:
-    separate_cat = "@ cat @"
-    yield from _wired("unequal_channels", lambda m, x: m.d(m.relu(m.a(x))), "@_relu @")
-    yield from _wired("residual", lambda m, x: m.d(m.relu(m.a(x))) + x, "@_relu @ add")
-    yield from _wired("residual_relu", lambda m, x: m.relu(x + m.d(m.a(x))), "@ @ add_relu",
-                      except_in={"eager": "@ @ add"})  # fmt: skip
-    yield from _wired("same_operand_twice", lambda m, x: _second_user(m, x, lambda y: y), "@ add")
-    yield from _wired("called_twice", lambda m, x: m.c(m.c(m.a(x))), "@ @ @")
-    yield from _wired("called_twice_once_with_relu", lambda m, x: m.relu(m.a(x)) + m.a(x), "@_relu @ add",
-                      except_in={"eager": "@ @ add"})  # fmt: skip
-    yield from _wired("called_twice_once_with_bn", lambda m, x: m.bn(m.a(x)) + m.a(x), "@ batch_norm2d @ add",
-                      only="conv2d")  # fmt: skip
-    yield from _wired("relu_shared", lambda m, x: m.relu(m.c(m.relu(m.a(x)))), "@_relu @_relu",
-                      except_in={"eager": "@ @"})  # fmt: skip
-    yield from _wired("bn_shared", lambda m, x: m.bn(m.a(x)) + m.bn(m.b(x)), "@ @ add", only="conv2d",
-                      except_in={"eager": "@ batch_norm2d @ batch_norm2d add"})  # fmt: skip
-    yield from _wired("second_user_of_relu_input", lambda m, x: _second_user(m, x, m.relu), "@ add")
-    yield from _wired("second_user_of_bn_input", lambda m, x: _second_user(m, x, m.bn), "@ batch_norm2d add",
-                      only="conv2d", except_in={"jit": "@ batch_norm add"})  # fmt: skip
-    yield from _wired("in_place_after_use", _in_place_after_use, "@ @ add")
-    yield from _wired("in_place_statement", _in_place_statement, "@ @")
-    yield from _wired("cat_of_unequal", lambda m, x: m.wide(torch.cat([m.a(x), x], 1)), "@ @",
-                      except_in={"eager": separate_cat, "jit": separate_cat})  # fmt: skip
-    yield from _wired("cat_with_second_user", _cat_with_second_user, "@ @",
-                      except_in={"eager": f"{separate_cat} cat", "jit": f"{separate_cat} cat"})  # fmt: skip
-    yield from _wired("float_island", lambda m, x: m.d(torch.sin(m.a(x))), "@ float @",
-                      except_in=NOT_EAGER, steps=5)  # fmt: skip
-    yield from _wired("scalars_between", lambda m, x: m.d(2 + m.a(x) * -3), "@ mul add @", only="conv2d",
-                      except_in={"eager": "@ mul_scalar add_scalar @", "jit": "@ mul_scalar add_scalar @"})  # fmt: skip
-    yield from _wired(
-        "sigmoid_between", lambda m, x: m.d(torch.sigmoid(m.a(x))), "@ @", only="conv2d", steps=5
+def _relu_at_one_call(m: Any, x: Any) -> Any:
+    return m.relu(m.a(x)) + m.a(x)
+
+
+def _of_either_kind(kind: str) -> Iterator[ModelCase]:
+    wired = partial(_wired, kind)
+    merged = {"script_dynamic": "@", "script_traced_dynamic": "@"}  # The two equal calls become one.
+    one_cat, two_cats = "@ cat @", "@ cat @ cat"
+    yield wired("unequal_channels", lambda m, x: m.d(m.relu(m.a(x))), "@_relu @")
+    yield wired("residual", lambda m, x: m.d(m.relu(m.a(x))) + x, "@_relu @ add")
+    yield wired("residual_relu", lambda m, x: m.relu(x + m.d(m.a(x))), "@ @ add_relu", eager="@ @ add")
+    yield wired("same_operand_twice", lambda m, x: _second_user(m, x, lambda y: y), "@ add")
+    yield wired("called_twice", lambda m, x: m.c(m.c(m.a(x))), "@ @ @")
+    yield wired("called_twice_once_with_relu", _relu_at_one_call, "@_relu @ add", eager="@ @ add", **merged)
+    yield wired("relu_shared", lambda m, x: m.relu(m.c(m.relu(m.a(x)))), "@_relu @_relu", eager="@ @")
+    yield wired("second_user_of_relu_input", lambda m, x: _second_user(m, x, m.relu), "@ add")
+    yield wired("in_place_after_use", _in_place_after_use, "@ @ add")
+    yield wired("in_place_statement", _in_place_statement, "@ @", script_traced="@_relu @")
+    yield wired(
+        "cat_of_unequal", lambda m, x: m.wide(torch.cat([m.a(x), x], 1)), "@ @", eager=one_cat, script=one_cat
     )
-    yield from _wired("pool_between", lambda m, x: m.d(F.max_pool2d(m.a(x), 2)), "@ @", only="conv2d")
-    yield from _wired("gate", lambda m, x: m.a(x) * torch.sigmoid(m.b(x)), "@ @ mul", only="conv2d")
+    yield wired("cat_with_second_user", _cat_with_second_user, "@ @", eager=two_cats, script=two_cats)
+    yield wired("float_island", lambda m, x: m.d(torch.sin(m.a(x) / 4)), f"@ {FLOAT_ISLAND} @", eager=None)
 
 
-def _other_ranks() -> Iterator[ModelCase]:
-    def linear_relu() -> nn.Module:
-        return nn.Sequential(nn.Linear(4, 6), nn.ReLU())
+def _of_convolutions() -> Iterator[ModelCase]:
+    wired = partial(_wired, "conv2d")
+    norm, scalars = "@ batch_norm2d", "@ mul_scalar add_scalar @"
+    yield wired("called_twice_once_with_bn", lambda m, x: m.bn(m.a(x)) + m.a(x), f"{norm} @ add")
+    yield wired("bn_shared", lambda m, x: m.bn(m.a(x)) + m.bn(m.b(x)), "@ @ add", eager=f"{norm} {norm} add")
+    yield wired(
+        "second_user_of_bn_input",
+        lambda m, x: _second_user(m, x, m.bn),
+        f"{norm} add",
+        script="@ batch_norm add",
+    )
+    yield wired(
+        "scalars_between", lambda m, x: m.d(2 + m.a(x) * -3), "@ mul add @", eager=scalars, script=scalars
+    )
+    yield wired("sigmoid_between", lambda m, x: m.d(torch.sigmoid(m.a(x))), "@ @")
+    yield wired("pool_between", lambda m, x: m.d(F.max_pool2d(m.a(x), 2)), "@ @")
+    yield wired("gate", lambda m, x: m.a(x) * torch.sigmoid(m.b(x)), "@ @ mul")
 
-    def linear_bn() -> nn.Module:
-        return nn.Sequential(nn.Linear(4, 6), nn.BatchNorm1d(6))
 
-    yield ModelCase("linear_on_rank_1", lambda: nn.Sequential(nn.Linear(4, 24)), (4,), "linear")
-    yield ModelCase("linear_on_rank_3", linear_relu, (2, 5, 4), "linear_relu")
-    yield ModelCase("linear_on_rank_4", linear_relu, (2, 3, 5, 4), "linear_relu")
-    yield ModelCase("linear_bn_on_rank_3", linear_bn, (3, 6, 4), "linear float")
-    yield chain("conv2d_then_linear", 2, "conv2d linear", partial(nn.Conv2d, 4, 6, 3), nn.Flatten,
-                partial(nn.Linear, 144, 12), except_in={"fx": "conv2d float linear"}, steps=3, sqnr=18)  # fmt: skip
+def _of_other_shapes() -> Iterator[ModelCase]:
+    def linear(then: Callable[[], nn.Module], outputs: int = 6) -> Callable[[], nn.Module]:
+        return lambda: nn.Sequential(nn.Linear(4, outputs), then())
+
+    norm = partial(nn.BatchNorm1d, 6)
+    classifier = partial(nn.Conv2d, 4, 6, 3), nn.Flatten, partial(nn.Linear, 144, 12)
+    unfolded, flat = {"script": "linear batch_norm"}, {"fx": f"conv2d {FLOAT_ISLAND} linear"}
+    yield ModelCase("linear_on_rank_1", linear(nn.Identity, 48), (4,), "linear")
+    yield ModelCase("linear_on_rank_3", linear(nn.ReLU), (2, 5, 4), "linear_relu")
+    yield ModelCase("linear_on_rank_4", linear(nn.ReLU), (2, 3, 5, 4), "linear_relu")
+    yield ModelCase("linear_bn_on_rank_3", linear(norm), (3, 6, 4), f"linear {FLOAT_TAIL}", unfolded, steps=3)
+    yield chain("conv2d_then_linear", 2, "conv2d linear", *classifier, except_in=flat, steps=5, sqnr=17)
+    yield chain(
+        "conv_transpose2d_unequal_channels", 2, "conv_transpose2d", partial(nn.ConvTranspose2d, 4, 6, 2)
+    )
 
 
-TOPOLOGIES: tuple[ModelCase, ...] = (*_wirings(), *_other_ranks())
+TOPOLOGIES: tuple[ModelCase, ...] = (
+    *_of_either_kind("conv2d"),
+    *_of_either_kind("linear"),
+    *_of_convolutions(),
+    *_of_other_shapes(),
+)

@@ -1,0 +1,138 @@
+"""Known defects of FX's observer insertion and lowering."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from qtest.defects import ENGINES, Raises, Wrong, defect
+from qtest.defects.passes.checks import (
+    BREAKS_REDUCED_RANGE,
+    FAR_FROM_FLOAT,
+    FAR_FROM_REFERENCE,
+    NOISE,
+    WRONG_KERNELS,
+    assert_right,
+    pointwise,
+    through,
+)
+from qtest.graph.assertions import assert_matches_reference
+from qtest.graph.cases import Net
+
+
+@defect(
+    op="FX: convert_fx",
+    backends=ENGINES,
+    condition="torch.add is called with an alpha other than 1.",
+    symptom=NOISE,
+    workaround="Multiply the second operand first.",
+)
+def fx_add_alpha(trigger: bool) -> None:
+    """convert_fx drops alpha from torch.add."""
+    alpha = 3 if trigger else 1
+    assert_right("fx_static", Net(lambda m, x: torch.add(m.a(x), x, alpha=alpha), a=pointwise()))
+
+
+@defect(
+    op="FX: convert_fx",
+    backends=ENGINES,
+    condition="A quantized module is called twice, and the outputs of the two calls differ in range.",
+    symptom=(BREAKS_REDUCED_RANGE, *NOISE),
+    workaround="Give each call a module of its own, and tie their weights.",
+)
+def fx_module_called_twice(trigger: bool) -> None:
+    """Each call of a module has its own observer, but convert_fx gives all calls one output scale."""
+    first = pointwise()
+    second = first if trigger else pointwise()
+    assert_right("fx_static", Net(lambda m, x: m.a(x) + m.b(torch.sin(x) / 20), a=first, b=second))
+
+
+@defect(
+    op="FX: prepare_fx",
+    backends=ENGINES,
+    condition="A tensor is the first input of one torch.cat, and a later input of another.",
+    symptom=(BREAKS_REDUCED_RANGE, *NOISE),
+    workaround="Make the shared tensor the first input of both.",
+)
+def fx_cat_sharing_is_not_transitive(trigger: bool) -> None:
+    """A second cat takes away the observer that the first shares, which then clips its other inputs."""
+
+    def forward(m: Any, x: Any) -> Any:
+        small = m.a(torch.sin(x) / 20)
+        joined = torch.cat([small, x], 1)
+        other = m.b(torch.sin(x) / 20)
+        return torch.cat([other, small] if trigger else [small, other], 1).abs() + joined.abs()
+
+    assert_right("fx_static", Net(forward, a=pointwise(), b=pointwise()))
+
+
+@defect(
+    op="FX: convert_fx",
+    backends=ENGINES,
+    condition="An in-place method such as relu_ is called as a statement, with its result unused.",
+    symptom=(FAR_FROM_FLOAT, WRONG_KERNELS),
+    workaround="Assign the result: y = y.relu_().",
+)
+def fx_drops_in_place_statement(trigger: bool) -> None:
+    """convert_fx removes an in-place call as dead code."""
+
+    def forward(m: Any, x: Any) -> Any:
+        y = m.a(x)
+        result = y.relu_()
+        return y if trigger else result
+
+    assert_right("fx_static", Net(forward, a=pointwise()))
+
+
+@defect(
+    op="FX: convert_fx",
+    backends=ENGINES,
+    condition="F.conv2d or one of its siblings is called with an argument left at its default.",
+    symptom=Raises(r"_prepack\(\) is missing value for argument"),
+    workaround="Give every argument, or use the module.",
+)
+def fx_functional_conv_defaults(trigger: bool) -> None:
+    """A functional convolution is lowered only if all its arguments are spelled out."""
+    rest: Any = () if trigger else (None, (1, 1), (0, 0), (1, 1), 1)
+    assert_right("fx_static", Net(lambda m, x: F.conv2d(x, m.weight, *rest), weight=torch.randn(4, 4, 1, 1)))
+
+
+@defect(
+    op="FX: convert_fx",
+    backends=ENGINES,
+    condition="A quantized tensor is divided with //.",
+    symptom=Raises("Could not run 'aten::floor_divide'"),
+    workaround="Set the qconfig of operator.floordiv to None.",
+)
+def fx_floor_divide_has_no_kernel(trigger: bool) -> None:
+    """convert_fx hands a quantized tensor to floor_divide, which has no quantized kernel."""
+    assert_right("fx_static", Net(lambda m, x: m.a(x) // 0.05 if trigger else m.a(x) / 0.05, a=pointwise()))
+
+
+@defect(
+    op="FX: convert_to_reference_fx",
+    backends=ENGINES,
+    condition="A convolution has a padding_mode other than zeros.",
+    symptom=FAR_FROM_REFERENCE,
+    workaround="Pad with F.pad before the convolution.",
+)
+def reference_conv_ignores_padding_mode(trigger: bool) -> None:
+    """The reference convolutions always pad with zeros."""
+    conv = nn.Conv2d(4, 4, 3, padding=1, padding_mode="reflect" if trigger else "zeros")
+    assert_matches_reference(through("fx_static", nn.Sequential(conv)), 1)
+
+
+@defect(
+    op="FX: get_default_qconfig_mapping",
+    backends=("onednn",),
+    condition="The model has a transposed convolution, and the mapping is the default one for onednn.",
+    symptom=Wrong("Per channel weight observer is not supported yet for ConvTranspose"),
+    workaround="Give transposed convolutions a qconfig with default_weight_observer.",
+)
+def fx_onednn_mapping_rejects_conv_transpose(trigger: bool) -> None:
+    """The default mapping for onednn asks for per-channel weights that transposed convolutions refuse."""
+    from torch.ao.quantization import get_default_qconfig_mapping
+
+    mapping = get_default_qconfig_mapping("onednn" if trigger else "x86")
+    through("fx_static", nn.Sequential(nn.ConvTranspose2d(4, 4, 1)), mapping=mapping)

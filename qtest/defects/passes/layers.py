@@ -1,0 +1,71 @@
+"""Known defects of single layers, which every flow that converts them inherits."""
+
+from torch import nn
+
+from qtest.defects import ENGINES, Raises, defect
+from qtest.defects.passes.checks import NOISE, assert_right, pointwise
+
+
+@defect(
+    op="eager, FX, TorchScript: Conv2d",
+    backends=ENGINES,
+    condition='A convolution has padding="same".',
+    symptom=Raises(
+        r"Expected a value of type 'List\[int\]' for argument 'padding'|don't have an op for quantized::conv"
+    ),
+    workaround="Give the padding in numbers.",
+)
+def conv_padding_same(trigger: bool) -> None:
+    """A convolution whose padding is a word cannot be converted."""
+    assert_right("eager_static", nn.Sequential(nn.Conv2d(4, 4, 3, padding="same" if trigger else 1)))
+
+
+@defect(
+    op="eager, FX, TorchScript: InstanceNorm",
+    backends=ENGINES,
+    condition="An instance norm has track_running_stats=True.",
+    symptom=NOISE,
+    workaround="Keep the norm in float.",
+)
+def instance_norm_ignores_running_stats(trigger: bool) -> None:
+    """A quantized instance norm uses the statistics of its input instead of its running ones."""
+    assert_right(
+        "eager_static", nn.Sequential(nn.InstanceNorm2d(4, affine=True, track_running_stats=trigger))
+    )
+
+
+@defect(
+    op="eager, FX, TorchScript: ReLU6, Hardtanh, clamp",
+    backends=("qnnpack",),
+    condition="A clamping operator follows a convolution, whose output is channels-last.",
+    symptom=NOISE,
+    workaround="Call contiguous() between the two, or use ReLU.",
+)
+def qnnpack_conv_relu6_model(trigger: bool) -> None:
+    """Conv2d followed by ReLU6 gives noise, and so does MobileNetV2."""
+    assert_right("eager_static", nn.Sequential(pointwise(), nn.ReLU6() if trigger else nn.ReLU()))
+
+
+@defect(
+    op="eager, FX, TorchScript: ConvTranspose",
+    backends=("x86", "onednn"),
+    condition="A transposed convolution has different numbers of input and output channels.",
+    symptom=NOISE,
+    cpu="The x86 engine has it only where it hands convolutions to oneDNN, as on a CPU with VNNI.",
+    workaround="Use the fbgemm engine.",
+)
+def onednn_conv_transpose_model(trigger: bool) -> None:
+    """A converted ConvTranspose gives noise unless it keeps the number of channels."""
+    assert_right("eager_static", nn.Sequential(nn.ConvTranspose2d(4, 6 if trigger else 4, 2)))
+
+
+@defect(
+    op="eager, FX, TorchScript: Linear",
+    backends=ENGINES,
+    condition="A linear layer gets a vector without a batch dimension.",
+    symptom=Raises("should be larger than or equal to 2|rank should be >= 2"),
+    workaround="Add a batch dimension.",
+)
+def linear_rejects_vector(trigger: bool) -> None:
+    """A quantized linear layer refuses the 1-D input that the float one takes."""
+    assert_right("eager_dynamic", nn.Sequential(nn.Linear(4, 32)), (4,) if trigger else (1, 4))

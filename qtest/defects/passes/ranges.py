@@ -1,0 +1,39 @@
+"""Known ways in which a model leaves the 7 bits that `reduce_range` promises to its convolutions."""
+
+import torch
+
+from qtest.defects import defect
+from qtest.defects.passes.checks import BREAKS_REDUCED_RANGE, NOISE, pointwise, through
+from qtest.graph.assertions import assert_reduced_range
+from qtest.graph.cases import Net
+
+_SEVEN_BIT_ENGINES = ("x86", "fbgemm", "onednn")
+_SATURATES = "The range is exceeded on any CPU. Results are wrong on those without VNNI."
+
+
+@defect(
+    op="eager, FX, TorchScript: add and mul with a scalar",
+    backends=_SEVEN_BIT_ENGINES,
+    condition="A scalar is added to or multiplied with the input of a convolution or linear layer.",
+    symptom=(BREAKS_REDUCED_RANGE, *NOISE),
+    cpu=_SATURATES,
+    workaround="Keep the scalar operation in float.",
+)
+def fx_scalar_ops_break_reduce_range(trigger: bool) -> None:
+    """Scalar mul and add push activations above 127, so the next convolution saturates."""
+    net = Net(lambda m, x: m.b(2 + m.a(x) * -3 if trigger else m.a(x)), a=pointwise(), b=pointwise())
+    assert_reduced_range(through("fx_static", net))
+
+
+@defect(
+    op="eager, FX, TorchScript: sigmoid",
+    backends=_SEVEN_BIT_ENGINES,
+    condition="The output of a sigmoid goes straight into a convolution or linear layer.",
+    symptom=(BREAKS_REDUCED_RANGE, *NOISE),
+    cpu=_SATURATES,
+    workaround="Keep the sigmoid in float.",
+)
+def fixed_qparams_break_reduce_range(trigger: bool) -> None:
+    """Operators with fixed output parameters use all 8 bits, so the next convolution saturates."""
+    between = torch.sigmoid if trigger else torch.relu
+    assert_reduced_range(through("eager_static", Net(lambda m, x: m.a(between(x)), a=pointwise())))

@@ -1,0 +1,67 @@
+"""Every operator, topology and architecture through the FX flows."""
+
+import pytest
+
+from qtest import instantiate_backend_tests
+from qtest.graph.architectures import ARCHITECTURES, EMBEDDING
+from qtest.graph.crossing import cross
+from qtest.graph.operators import OPERATORS, WEIGHTED, WEIGHTLESS
+from qtest.graph.topologies import TOPOLOGIES
+from suites.passes.tables import DYNAMIC_MODELS, DYNAMIC_OPERATORS, DYNAMIC_TOPOLOGIES, each_case
+
+pytestmark = pytest.mark.flow("fx")
+
+
+@instantiate_backend_tests
+class TestQuantizeFxOps:
+    @each_case("fx_static", OPERATORS)
+    def test_static(self, flow, case):
+        cross(flow, case)
+
+    @each_case("fx_qat", WEIGHTED)
+    def test_qat(self, flow, case):
+        cross(flow, case)
+
+    @pytest.mark.nightly
+    @each_case("fx_qat", WEIGHTLESS)
+    def test_qat_weightless(self, flow, case):
+        cross(flow, case)
+
+    @each_case("fx_dynamic", DYNAMIC_OPERATORS)
+    def test_dynamic(self, flow, case):
+        cross(flow, case)
+
+
+@instantiate_backend_tests
+class TestQuantizeFx:
+    @each_case("fx_static", TOPOLOGIES)
+    def test_static(self, flow, case):
+        cross(flow, case)
+
+    @pytest.mark.nightly
+    @each_case("fx_qat", TOPOLOGIES)
+    def test_qat(self, flow, case):
+        cross(flow, case)
+
+    @each_case("fx_dynamic", DYNAMIC_TOPOLOGIES)
+    def test_dynamic(self, flow, case):
+        cross(flow, case)
+
+
+@instantiate_backend_tests
+class TestQuantizeFxModels:
+    @each_case("fx_static", ARCHITECTURES)
+    def test_static(self, flow, case):
+        cross(flow, case)
+
+    @each_case("fx_qat", ARCHITECTURES)
+    def test_qat(self, flow, case):
+        cross(flow, case)
+
+    @each_case("fx_dynamic", DYNAMIC_MODELS)
+    def test_dynamic(self, flow, case):
+        cross(flow, case)
+
+    @each_case("fx_weight_only", [EMBEDDING])
+    def test_weight_only(self, flow, case):
+        cross(flow, case)

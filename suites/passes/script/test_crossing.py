@@ -1,0 +1,70 @@
+"""Every operator, topology and architecture through the TorchScript flows.
+
+Compiling is slow, so the default tier takes each case one way, scripted or traced, and the nightly
+tier takes it the other way too.
+"""
+
+import pytest
+
+from qtest import instantiate_backend_tests
+from qtest.graph.architectures import ARCHITECTURES
+from qtest.graph.crossing import cross
+from qtest.graph.operators import OPERATORS
+from qtest.graph.topologies import TOPOLOGIES
+from suites.passes.tables import DYNAMIC_MODELS, DYNAMIC_OPERATORS, DYNAMIC_TOPOLOGIES, each_case
+
+pytestmark = pytest.mark.flow("jit")
+
+CONV_TOPOLOGIES = [case for case in TOPOLOGIES if case not in DYNAMIC_TOPOLOGIES]
+
+
+@instantiate_backend_tests
+class TestQuantizeJitOps:
+    @each_case("script_traced", OPERATORS)
+    def test_traced(self, flow, case):
+        cross(flow, case)
+
+    @pytest.mark.nightly
+    @each_case("script_static", OPERATORS)
+    def test_scripted(self, flow, case):
+        cross(flow, case)
+
+
+@instantiate_backend_tests
+class TestQuantizeJitPasses:
+    @each_case("script_static", CONV_TOPOLOGIES)
+    def test_scripted(self, flow, case):
+        cross(flow, case)
+
+    @pytest.mark.nightly
+    @each_case("script_static", [*DYNAMIC_TOPOLOGIES, *ARCHITECTURES])
+    def test_scripted_larger(self, flow, case):
+        cross(flow, case)
+
+    @pytest.mark.nightly
+    @each_case("script_traced", [*TOPOLOGIES, *ARCHITECTURES])
+    def test_traced(self, flow, case):
+        cross(flow, case)
+
+
+@instantiate_backend_tests
+class TestQuantizeScriptPTDQOps:
+    @each_case("script_dynamic", DYNAMIC_OPERATORS)
+    def test_scripted(self, flow, case):
+        cross(flow, case)
+
+    @each_case("script_traced_dynamic", DYNAMIC_OPERATORS)
+    def test_traced(self, flow, case):
+        cross(flow, case)
+
+
+@instantiate_backend_tests
+class TestDynamicQuantizeScriptJitPasses:
+    @each_case("script_traced_dynamic", DYNAMIC_TOPOLOGIES)
+    def test_traced(self, flow, case):
+        cross(flow, case)
+
+    @pytest.mark.nightly
+    @each_case("script_dynamic", [*DYNAMIC_TOPOLOGIES, *DYNAMIC_MODELS])
+    def test_scripted(self, flow, case):
+        cross(flow, case)

@@ -1,0 +1,172 @@
+"""Follows a job through its steps and keeps a bounded number of the lines that look like failures."""
+
+from collections import defaultdict
+from itertools import islice
+
+from msgspec import Struct
+
+from triage.logs.lines import Line
+from triage.logs.reading import Window
+from triage.logs.rules import WEIGHTS, Rank, Role, Rule
+from triage.logs.scanner import Scanner
+from triage.records import Cause
+
+KEPT_PER_END = 110
+"""Of each kind of hit, a long log keeps this many of the first and of the last."""
+
+_PRUNE_AT = 2000
+_HINT_LINES = 80
+_HINT_ANCHORS = 12
+
+
+class Step(Struct, eq=False):
+    """A stretch of the log that succeeds or fails as one."""
+
+    name: str = ""
+    start: int = 0
+    cleanup: bool = False
+    failed: bool = False
+    passed: bool = False
+    """Said by the log, or implied by another step having failed."""
+    end: Line | None = None
+    script_end: int = 0
+    """Lines up to this one only show the step's script."""
+    echoing: bool = False
+    recovered: int = 0
+    """The last line that showed a retry or a success."""
+    named_by_ci: bool = False
+    """``name`` is the step's title in the workflow, where otherwise it is taken from the log."""
+
+
+class Hit(Struct, eq=False):
+    """A line that a rule takes for a failure. Its surroundings may revise the rule's rank and cause."""
+
+    line: Line
+    step: Step
+    rule: Rule
+    rank: Rank
+    cause: Cause
+    running: str
+    """What the step was called at that moment."""
+
+    def at_least(self, rank: Rank) -> bool:
+        return WEIGHTS[self.rank] >= WEIGHTS[rank]
+
+    @property
+    def outlived(self) -> bool:
+        """The step went on to retry, or to succeed at something."""
+        return self.line.number <= self.step.recovered
+
+    @property
+    def distance(self) -> int:
+        """Lines from here to the end of the step."""
+        return max(0, self.step.end.number - self.line.number) if self.step.end else 0
+
+
+class Evidence:
+    def __init__(self, scanner: Scanner) -> None:
+        self._scanner = scanner
+        self._hits: list[Hit] = []
+        self._prune_at = _PRUNE_AT
+        self._step = Step()
+        self._working = self._step  # The latest step that was not cleaning up.
+        self._first_failed: Step | None = None
+        self._job_passed = False
+
+    def read(self, window: Window) -> None:
+        for line, rule, marks in self._scanner.scan(window):
+            if rule:
+                self._add(line, self._step, rule)
+            for role, name in marks:
+                self._follow(role, name, line)
+            if len(self._hits) > self._prune_at:
+                self._hits = _pruned(self._hits)
+                self._prune_at = len(self._hits) + _PRUNE_AT // 2
+
+    def finish(self, end: Line, failed_step: str) -> list[Hit]:
+        """The hits in the order of the log, with hints from just before each failure."""
+        self._step.end = self._step.end if self._step.failed else end
+        culprit = self._first_failed or self._working
+        if failed_step:
+            culprit.name, culprit.named_by_ci = failed_step, True
+        if self._first_failed or not self._job_passed:
+            self._add_hints(culprit)
+        hits = [hit for hit in self._hits if hit.line.number > hit.step.script_end]
+        for hit in hits:
+            hit.step.passed = not hit.step.failed and (hit.step.passed or self._first_failed is not None)
+        return sorted(hits, key=lambda hit: hit.line.number)
+
+    def _add(self, line: Line, step: Step, rule: Rule) -> None:
+        if rule.below:
+            line = next((later for later in islice(line.following(), 4) if later.has_words), line)
+        if rule.rank:
+            self._hits.append(Hit(line.detached(), step, rule, rule.rank, rule.cause, step.name))
+
+    def _follow(self, role: Role, name: str, line: Line) -> None:
+        step = self._step
+        match role:
+            case Role.STEP:
+                self._working = self._begin(line, name)
+            case Role.CLEANUP:
+                self._begin(line, name).cleanup = True
+            case Role.LABEL:
+                step.name = name
+            case Role.SCRIPT:
+                step.echoing = not step.script_end
+            case Role.GROUP_END if step.echoing:
+                step.echoing, step.script_end, step.failed, step.end = False, line.number, False, None
+                self._first_failed = None if self._first_failed is step else self._first_failed
+            case Role.ANNOTATION:
+                self._fail(step, line)
+            case Role.STEP_FAILED:
+                self._fail(step, line)
+                self._begin(line)
+            case Role.STEP_PASSED:
+                step.passed = True
+                self._working = self._begin(line)
+            case Role.JOB_FAILED if not self._first_failed:
+                self._fail(self._working, self._working.end or line)
+                self._begin(line).cleanup = True
+            case Role.JOB_PASSED if not self._first_failed:
+                self._hits.clear()
+                self._job_passed = True
+                self._working = self._begin(line)
+            case Role.RECOVERED:
+                step.recovered = line.number
+
+    def _begin(self, line: Line, name: str = "") -> Step:
+        self._step.end = self._step.end or line.detached()
+        self._step = Step(name, line.number)
+        return self._step
+
+    def _fail(self, step: Step, line: Line) -> None:
+        step.failed, step.end = True, line.detached()
+        self._first_failed = self._first_failed or step
+
+    def _add_hints(self, culprit: Step) -> None:
+        """Look for the output of unknown tools before the step's end, and before each bare summary."""
+        summaries = [hit.line for hit in self._hits if hit.step is culprit and not hit.at_least(Rank.HINT)]
+        seen = {(hit.line.number, hit.line.text) for hit in self._hits}
+        floor = max(culprit.start, culprit.recovered)
+        for anchor in filter(None, [*summaries[-_HINT_ANCHORS:], culprit.end]):
+            for line in islice(anchor.preceding(), _HINT_LINES):
+                if line.number > floor and (line.number, line.text) not in seen:
+                    seen.add((line.number, line.text))
+                    rule = self._scanner.hint(line.text)
+                    # With no sign at all that the job failed, mere unhappy words are just words.
+                    if rule and (culprit.failed or summaries or rule.rank is Rank.HINT):
+                        self._add(line, culprit, rule)
+
+
+def _pruned(hits: list[Hit]) -> list[Hit]:
+    """Keep the first and the last few of each kind, and of equal lines only the latest."""
+    kinds: defaultdict[object, dict[str, Hit]] = defaultdict(dict)
+    for hit in hits:
+        kind = kinds[hit.rank, hit.cause, hit.step.failed or hit.step.end is None]
+        kind.pop(hit.line.text, None)
+        kind[hit.line.text] = hit
+    kept: set[Hit] = set()
+    for kind in kinds.values():
+        distinct = list(kind.values())
+        kept.update(distinct[:KEPT_PER_END], distinct[-KEPT_PER_END:])
+    return [hit for hit in hits if hit in kept]

@@ -1,0 +1,130 @@
+"""What the readers have found: failed tries, passes on retry, and the lines that report them."""
+
+from bisect import bisect_right
+from collections.abc import Iterable
+from sys import maxsize
+
+from msgspec import Struct
+
+from triage.records import Error, Outcome, Results, Try
+
+MAX_FAILURES = 50_000
+MAX_DETAILED = 1_000
+"""Later failures keep their message but no traceback, which bounds memory."""
+MAX_MESSAGE = 600
+MAX_DETAIL = 4_000
+
+_MAX_GAPS = 20
+
+
+class _Retry(Struct):
+    """The lines between which a pass is a retry's.
+
+    Elsewhere it shows nothing: one log may run a test in several environments, as tox does.
+    """
+
+    start: int
+    end: int = maxsize
+    passed: bool = False
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self._failed: dict[str, list[Try]] = {}
+        self._retries: dict[str, _Retry] = {}
+        self._running: list[_Retry] = []
+        self._watched: set[str] = set()
+        self._latest: list[str] = []
+        self._gaps: list[str] = []
+        self._starts: list[int] = []
+        self._ends: list[int] = []
+        self._errors = 0
+
+    def error(self, message: str, detail: Iterable[str] = (), where: str = "") -> Error:
+        """An error cut to what the ledger can afford to keep."""
+        self._errors += 1
+        kept = "\n".join(detail).strip("\n")[-MAX_DETAIL:] if self._errors <= MAX_DETAILED else ""
+        return Error(message.strip()[:MAX_MESSAGE], kept, where)
+
+    def fail(self, test: str, attempt: Try) -> None:
+        """A failure also voids any earlier pass on retry: what counts is how the test ended."""
+        if len(self._failed) >= MAX_FAILURES and test not in self._failed:
+            self.overflow()
+            return
+        tries = self._failed.setdefault(test, [])
+        if len(tries) < MAX_DETAILED:
+            tries.append(attempt)
+        self._retries.pop(test, None)
+
+    def overflow(self) -> None:
+        self.gap(f"the log names more than {MAX_FAILURES:,} failures; the rest were not read")
+
+    def gap(self, reason: str) -> None:
+        if len(self._gaps) < _MAX_GAPS and reason not in self._gaps:
+            self._gaps.append(reason)
+
+    def end_session(self, failed: list[str], number: int | None) -> None:
+        """A run of tests is over: at the line of its totals, or with ``None`` if it was cut short."""
+        if failed or number:
+            self._latest = failed
+        if number:
+            for retry in self._running:
+                retry.end = number
+            self._running.clear()
+
+    def retry(self, test: str, number: int) -> None:
+        if test in self._failed:
+            self._retries[test] = retry = _Retry(number)
+            self._running.append(retry)
+            self._watched.add(test)
+
+    def retry_latest(self, number: int) -> None:
+        """The log says that the tests which just failed run again."""
+        for test in self._latest:
+            self.retry(test, number)
+        self._latest = []
+
+    def take_retried_names(self) -> list[str]:
+        """The names to look for in this window. Retries that have ended need no later one."""
+        names = {test.rpartition("::")[2] for test in self._watched} - {""}
+        self._watched = {
+            test for test in self._watched if (retry := self._retries.get(test)) and retry.end == maxsize
+        }
+        return list(names)
+
+    def passed(self, test: str, number: int) -> None:
+        retry = self._retries.get(test)
+        if retry and retry.start <= number <= retry.end:
+            retry.passed = True
+
+    def cover(self, start: int, end: int) -> None:
+        """Note that these lines report failed tests, merging with the ranges that they touch."""
+        if self._ends and end < self._starts[-1] - 1:
+            return
+        while self._ends and start <= self._ends[-1] + 1:
+            start, end = min(start, self._starts.pop()), max(end, self._ends.pop())
+        if len(self._starts) < 4 * MAX_FAILURES:
+            self._starts.append(start)
+            self._ends.append(end)
+
+    def covers(self, number: int) -> bool:
+        position = bisect_right(self._starts, number) - 1
+        return position >= 0 and number <= self._ends[position]
+
+    def any_failed(self) -> bool:
+        return bool(self._gaps) or not all(map(self._recovered, self._failed))
+
+    def all_passed_on_retry(self) -> bool:
+        return bool(self._failed) and not self.any_failed()
+
+    def results(self) -> Results | None:
+        if not (self._failed or self._gaps):
+            return None
+        tries = {
+            test: [*failed, Try(Outcome.PASSED)] if self._recovered(test) else failed
+            for test, failed in self._failed.items()
+        }
+        return Results(tries=tries, gaps=self._gaps)
+
+    def _recovered(self, test: str) -> bool:
+        return test in self._retries and self._retries[test].passed

@@ -1,0 +1,99 @@
+"""What the readers of all test frameworks share."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from itertools import islice, takewhile
+from typing import ClassVar
+
+from triage.logs.failed_tests.ledger import MAX_FAILURES, Ledger
+from triage.logs.lines import Line
+from triage.records import Error, Outcome, Try
+
+MAX_REPORT_LINES = 3000
+MESSAGE_LINES = 12
+
+_CRASHED = re.compile(r"^worker '\w+' crashed")
+_TIMED_OUT = re.compile(r"^Failed: Timeout\b")
+_FRAME = re.compile(r'\s*File ".*", line \d+')
+
+
+class Reader(ABC):
+    """Collects the failures of one session, a run of its framework that ends with totals."""
+
+    NAME: ClassVar[str]
+    TEXTS: ClassVar[tuple[str, ...]]
+    """``read`` is given only the lines that hold one of these."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger = ledger
+        self.failed: dict[str, list[Error]] = {}
+
+    @abstractmethod
+    def read(self, line: Line) -> None: ...
+
+    def passed(self, text: str) -> str | None:
+        """The test that the line shows passing."""
+        return None
+
+    def note(self, test: str, error: Error | None = None) -> None:
+        if len(self.failed) >= MAX_FAILURES and test not in self.failed:
+            self.ledger.overflow()
+            return
+        errors = self.failed.setdefault(test, [])
+        if error and len(errors) < MAX_REPORT_LINES:
+            errors.append(error)
+
+    def named(self) -> int:
+        """How many failures were named, counted as the framework's totals count them."""
+        return sum(len(errors) or 1 for errors in self.failed.values())
+
+    def close(self, totals: Line | None = None, counted: int = 0) -> None:
+        """End the session, at its totals if it got that far."""
+        if totals and counted:
+            self.ledger.cover(totals.number, totals.number)
+            if counted > (named := self.named()):
+                self.ledger.gap(
+                    f"{self.NAME} counts {counted} failed at line {totals.number}, but the log names {named}"
+                )
+        for test, errors in self.failed.items():
+            self.ledger.fail(test, failed_try(errors))
+        self.ledger.end_session(list(self.failed), totals.number if totals else None)
+        self.failed = {}
+
+    def report(self, heading: Line, lines: Iterable[Line], end: re.Pattern[str]) -> list[str]:
+        """The text of ``lines`` up to one that matches ``end``, noted as reporting a failed test."""
+        body = list(takewhile(lambda line: not end.match(line.text), islice(lines, MAX_REPORT_LINES)))
+        edge = body[-1].number if body else heading.number
+        self.ledger.cover(min(heading.number, edge), max(heading.number, edge))
+        return [line.text for line in body]
+
+
+def failed_try(errors: Sequence[Error]) -> Try:
+    message = errors[0].message if errors else ""
+    outcome = (
+        Outcome.CRASHED
+        if _CRASHED.match(message)
+        else Outcome.TIMED_OUT
+        if _TIMED_OUT.match(message)
+        else None
+    )
+    return Try(outcome or Outcome.FAILED, errors=tuple(errors) or (Error(""),))
+
+
+def paragraph(lines: Iterable[str]) -> str:
+    """The first lines that are not blank, up to the next that is."""
+    text = "\n".join(islice(lines, 4 * MESSAGE_LINES)).strip()
+    return "\n".join(text.partition("\n\n")[0].split("\n")[:MESSAGE_LINES])
+
+
+def raised(lines: Sequence[str]) -> str:
+    """The message of the last Python traceback: what follows the indented lines of its last frame."""
+    frames = [position for position, text in enumerate(lines) if _FRAME.match(text)]
+    if not frames:
+        return ""
+    indent = lines[frames[-1]].index("File")
+    for position in range(frames[-1] + 1, len(lines)):
+        if lines[position][:indent].strip():
+            return paragraph(lines[position:])
+    return ""

@@ -1,0 +1,86 @@
+"""Decides whether infrastructure ended the job. That excuses the change, so every doubt says no."""
+
+import re
+from itertools import pairwise
+
+from triage.logs.evidence import Hit
+from triage.logs.rules import Rank
+from triage.records import Cause
+
+MAX_DISTANCE = 60
+"""Lines that a tool may still print between giving up and its exit: a stack trace, some advice."""
+
+_REAL = (Cause.TEST, Cause.BUILD, Cause.LINT, Cause.CRASH)
+_LOCAL = re.compile(r"\blocalhost\b|\b127\.0\.0\.\d|\b0\.0\.0\.0\b|\[::1\]|\bexample\.(?:com|org|invalid)\b")
+_REMOTE = re.compile(
+    r"(?:https?|git|ssh)://(?!localhost|127\.)|\.(?:com|org|io|net|dev|co)\b(?![./]\w+\()|:443\b"
+    r"|(?i:\b(?:download|fetch|clon(?:e|ing)|pull|push|upload|registry|mirror|npm|curl|wget))|/pip/"
+)
+_IN_TEST = re.compile(
+    r'File "[^"]*[/\\](?:test_\w+|\w+_test|conftest)\.py"|\bin test_\w+$|_test\.(?:go|rb|exs):\d|_spec\.rb:\d'
+    r"|\.(?:test|spec)\.[cm]?[jt]sx?:\d|(?:Tests?|Spec|IT)\.(?:java|kt|scala|groovy):\d|^=== (?:RUN|CONT) "
+    r"|^\[ RUN +\]|\bAssert\w*(?:Error|Exception)|\.py::\w"
+)
+_SETUP_STEP = re.compile(
+    r"(?i)\b(?:set[ -]?up|prepare|preparing|provision|initiali[sz]e|spin up|bootstrap)\b"
+    r"(?!\.py|.*\b(?:tests?|project|build|dependencies|deps)\b)"
+)
+_OWN_RUNNER_SCRIPT = re.compile(r"(?:actions-runner|_work)[/\\]|[/\\]_temp[/\\]")
+
+
+def blame(hits: list[Hit]) -> Hit | None:
+    """The line that shows infrastructure ending the job, if it did and nothing else went wrong."""
+    if any(map(_is_real_failure, hits)):
+        return None
+    working = [hit for hit in hits if not hit.step.passed]
+    failed = [hit.step for hit in working if hit.step.failed]
+    own = [hit for hit in working if hit.step is failed[0]] if failed else working
+    suspects = [hit for hit in own if hit.cause is Cause.INFRA and not hit.outlived and _holds(hit)]
+    if not suspects or any(hit.cause in _REAL and hit not in own for hit in working):
+        return None
+    decisive = next((hit for hit in suspects if hit.rank is Rank.DECISIVE), None)
+    return decisive or (_first_of_last_burst(suspects) if _ended_step(suspects[-1], own) else None)
+
+
+def in_test(hit: Hit) -> bool:
+    return any(map(_IN_TEST.search, hit.line.around(25, 12).values()))
+
+
+def _is_real_failure(hit: Hit) -> bool:
+    """A count of failed tests is proof enough. A build's summary is not: a download can fail a build."""
+    if hit.cause in (Cause.TEST, Cause.LINT):
+        return hit.at_least(Rank.SUMMARY) and hit.rank is not Rank.HINT
+    return hit.cause in _REAL and hit.at_least(Rank.FAILURE) and not hit.rule.fetch
+
+
+def _holds(hit: Hit) -> bool:
+    if hit.rule.needs == "setup":
+        return _in_runner_setup(hit)
+    if hit.rank is Rank.DECISIVE:
+        return True
+    if _LOCAL.search(hit.line.text) or in_test(hit):
+        return False
+    return hit.rule.needs != "remote" or any(map(_REMOTE.search, hit.line.around(8, 3).values()))
+
+
+def _in_runner_setup(hit: Hit) -> bool:
+    """The step's name says so. In an excerpt that has no steps, the runner's own script must be the one."""
+    if hit.step.name:
+        return _SETUP_STEP.search(hit.step.name) is not None
+    return _OWN_RUNNER_SCRIPT.search(hit.line.text) is not None
+
+
+def _ended_step(last: Hit, hits: list[Hit]) -> bool:
+    """Whether only its own consequences follow the line, and then the exit."""
+    later = hits[hits.index(last) + 1 :]
+    if any(hit.at_least(Rank.ERROR) and not hit.rule.fetch and hit.cause is not Cause.INFRA for hit in later):
+        return False
+    numbers = [hit.line.number for hit in (last, *later)] + [last.line.number + last.distance]
+    return all(after - before <= MAX_DISTANCE for before, after in pairwise(numbers))
+
+
+def _first_of_last_burst(suspects: list[Hit]) -> Hit:
+    for later, earlier in pairwise(reversed(suspects)):
+        if later.line.number - earlier.line.number > MAX_DISTANCE:
+            return later
+    return suspects[0]

@@ -1,0 +1,92 @@
+"""A line of a log as a person would read it, with access to its neighbours."""
+
+import re
+from collections.abc import Iterator
+from itertools import takewhile
+
+from msgspec import Struct
+
+MAX_TEXT = 1000
+"""Characters of a line that patterns see. Bounding it is what keeps any pattern from running away."""
+
+_KEPT_BEFORE = 12_000
+_KEPT_AFTER = 3_000
+_LOOK_BACK = 64_000
+
+_PREFIX = re.compile(
+    r"""
+    (?:[^\t]{1,200}\t[^\t]{1,200}\t(?=\ufeff?\d{4}-))?                       # gh run view --log
+    \ufeff?
+    (?:(?:\[?\d{4}-\d\d-\d\dT[\d:.]+Z\]?(?:\ \d\d[OE]\+?)?                   # Actions, GitLab, Jenkins
+        | \[?\d\d:\d\d:\d\d(?:\.\d+)?\]?
+        | [A-Z][a-z]{2}\ [ \d]\d\ \d\d:\d\d:\d\d                             # ts
+        | \#\d+\ \d+\.\d+                                                    # BuildKit
+        | \[rank\d+\]:                                                       # torchrun
+        | [\w.-]{1,60}[-_]\d\ +\|                                            # Docker Compose
+    )(?:\ |$)){0,3}
+    (?:\#\#\[error\])?                                                       # Rules find it by text.
+    """,
+    re.VERBOSE,
+)
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_PIECE = re.compile(rb"([^\r\n]*)([\r\n])")
+
+
+def clean(raw: bytes) -> str:
+    """The text without its timestamp. A long line keeps both ends, since causes tend to come last."""
+    text = raw.decode("utf-8", "replace").rstrip()
+    if prefix := _PREFIX.match(text):
+        text = text[prefix.end() :]
+    if len(text) > MAX_TEXT:
+        text = f"{text[: MAX_TEXT * 3 // 5]} … {text[-MAX_TEXT * 2 // 5 + 3 :]}"
+    return text if text.isprintable() else _CONTROLS.sub("", text)
+
+
+class Line(Struct, gc=False):
+    """The text at ``data[start:end]``.
+
+    Carriage returns divide a line into pieces that share its ``number``. Each is read on its own,
+    because an error may be overwritten by the progress bar that follows it.
+    """
+
+    number: int
+    text: str
+    data: bytes
+    start: int
+    end: int
+
+    @property
+    def has_words(self) -> bool:
+        return any(map(str.isalnum, self.text))
+
+    def following(self) -> Iterator["Line"]:
+        """The later lines that are still in memory."""
+        number = self.number
+        for piece in _PIECE.finditer(self.data, self.end):
+            if piece.start() > self.end:
+                yield Line(number, clean(piece[1]), self.data, *piece.span(1))
+            number += piece[2] == b"\n"
+
+    def preceding(self) -> Iterator["Line"]:
+        """The earlier lines that are still in memory, nearest first."""
+        number, start = self.number, self.start
+        # The first piece is left out: it is cut, or it is the line feed that stands before line 1.
+        for piece in self.data[max(0, start - _LOOK_BACK) : start].splitlines(keepends=True)[:0:-1]:
+            number -= piece.endswith(b"\n")
+            start -= len(piece)
+            yield Line(number, clean(piece), self.data, start, start + len(piece) - 1)
+
+    def detached(self) -> "Line":
+        """A copy that holds on to its near neighbours only, fit to be kept for the whole log."""
+        before = self.data[max(0, self.start - _KEPT_BEFORE) : self.start]
+        after = self.data[self.end : self.end + _KEPT_AFTER]
+        return Line(self.number, self.text, before + after, len(before), len(before))
+
+    def around(self, before: int, after: int) -> dict[int, str]:
+        """The text of each line nearby, by number and in order, as a terminal would leave it."""
+        earlier = takewhile(lambda line: line.number >= self.number - before, self.preceding())
+        later = takewhile(lambda line: line.number <= self.number + after, self.following())
+        shown: dict[int, str] = {}
+        for line in (*reversed(list(earlier)), self, *later):
+            shown[line.number] = line.text or shown.get(line.number, "")
+        return shown | {self.number: self.text}

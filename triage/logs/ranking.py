@@ -1,0 +1,139 @@
+"""Chooses the line that explains a failure, and the further failures that it does not explain."""
+
+from math import log2
+
+from triage.logs import infra
+from triage.logs.evidence import Hit, Step
+from triage.logs.failed_tests.ledger import Ledger
+from triage.logs.rules import WEIGHTS, Rank
+from triage.records import Cause, Finding
+
+MAX_OTHERS = 100
+CONTEXT_BEFORE = 6
+CONTEXT_AFTER = 8
+
+_PASSED_STEP = -48
+_CLEANUP_STEP = -20
+_OUTLIVED = -22
+_FIRST_FAILED_STEP = 8
+_HEADING_REACH = 80
+"""Lines between a failed test's name and its error."""
+_HINT_REACH = 30
+"""Further than this from the exit, a hint is too uncertain to be matched with another job's."""
+
+
+def rank(hits: list[Hit], ledger: Ledger) -> tuple[Finding | None, tuple[Finding, ...]]:
+    """The best line and the independent others."""
+    if ledger.all_passed_on_retry():
+        hits = [hit for hit in hits if not ledger.covers(hit.line.number)]
+    _attribute_to_tests(hits, ledger)
+    best = None if ledger.any_failed() else infra.blame(hits)
+    _demote_infra([hit for hit in hits if hit is not best], exonerated=best is not None)
+    best = best or _best_of(hits)
+    if best is None:
+        return None, ()
+    others = [hit for hit in _others(best, hits) if not ledger.covers(hit.line.number)]
+    findings = [_finding(hit) for hit in others[:MAX_OTHERS]]
+    if len(others) > MAX_OTHERS:
+        line = others[MAX_OTHERS].line.number
+        findings.append(Finding(line, "more failures follow than can be listed", Cause.OTHER, generic=True))
+    return _finding(best), tuple(findings)
+
+
+def _attribute_to_tests(hits: list[Hit], ledger: Ledger) -> None:
+    """An error in a failed test's report is that test's, whatever it would mean elsewhere."""
+    heading = None
+    for hit in hits:
+        inside = ledger.covers(hit.line.number)
+        if hit.rule.opens:
+            heading = hit
+        elif heading and hit.at_least(Rank.ERROR) and hit.line.number > heading.line.number:
+            if hit.line.number - heading.line.number <= _HEADING_REACH and hit.step is heading.step:
+                hit.rank, inside = Rank.DETAIL, True
+            heading = None
+        if inside and hit.cause not in (Cause.CRASH, Cause.TIMEOUT):
+            hit.cause = Cause.TEST
+
+
+def _demote_infra(hits: list[Hit], exonerated: bool) -> None:
+    """Infrastructure that did not end the job, or that only repeats the line which did, is a plain error."""
+    for hit in hits:
+        if hit.cause is Cause.INFRA:
+            hit.rank = Rank.SUMMARY if exonerated else Rank.ERROR
+            hit.cause = Cause.TEST if infra.in_test(hit) else Cause.OTHER
+
+
+def _best_of(hits: list[Hit]) -> Hit | None:
+    first_failed = next((hit.step for hit in hits if hit.step.failed), None)
+    if first_failed is None:
+        hits = [
+            hit for hit in hits if not hit.step.passed and (hit.at_least(Rank.FAILURE) or not hit.outlived)
+        ]
+    if not hits:
+        return None
+    return _first_of_run(max(hits, key=lambda hit: _score(hit, first_failed)), hits)
+
+
+def _score(hit: Hit, first_failed: Step | None) -> float:
+    certain = hit.at_least(Rank.FAILURE)
+    return (
+        WEIGHTS[hit.rank]
+        - (1.5 if certain else 3) * log2(1 + hit.distance / 8)
+        + _PASSED_STEP * hit.step.passed
+        + _CLEANUP_STEP * (hit.step.cleanup and hit.step is not first_failed)
+        + _OUTLIVED * (hit.outlived and not certain)
+        + _FIRST_FAILED_STEP * (hit.step is first_failed)
+    )
+
+
+def _first_of_run(best: Hit, hits: list[Hit]) -> Hit:
+    """Errors come in runs, and the first of a run tends to cause the rest."""
+    gap = 200 if best.at_least(Rank.FAILURE) else 8 if best.at_least(Rank.ERROR) else 2
+    for hit in reversed(hits[: hits.index(best)]):
+        if best.line.number - hit.line.number > gap or hit.step is not best.step:
+            break
+        if hit.rank is best.rank and hit.outlived == best.outlived:
+            best = hit
+    return best
+
+
+def _others(best: Hit, hits: list[Hit]) -> list[Hit]:
+    live = [hit for hit in hits if not hit.step.passed]
+    chosen = [hit for hit in live if hit.at_least(Rank.FAILURE) and not _follows_from(hit, best)]
+    steps: dict[Step, list[Hit]] = {}
+    for hit in live:
+        steps.setdefault(hit.step, []).append(hit)
+    for step, own in steps.items():
+        if step is best.step:
+            chosen += _last_word(best, own)
+        elif step.failed and step.name and not step.cleanup:
+            chosen += filter(None, [_best_of(own)])
+    distinct = {best.line.text.strip(): best}
+    for hit in sorted(chosen, key=lambda hit: hit.line.number):
+        distinct.setdefault(hit.line.text.strip(), hit)
+    return list(distinct.values())[1:]
+
+
+def _follows_from(hit: Hit, best: Hit) -> bool:
+    return best.cause is Cause.INFRA and hit.rule.fetch and hit.step is best.step
+
+
+def _last_word(best: Hit, hits: list[Hit]) -> list[Hit]:
+    """A plain error that ends the step after a failure, as when a script breaks once the tests are done."""
+    last = next((hit for hit in reversed(hits) if hit.at_least(Rank.ERROR)), best)
+    is_new = best.at_least(Rank.FAILURE) and best.cause is not Cause.INFRA and last.cause is not Cause.TEST
+    return [last] if is_new and not last.outlived else []
+
+
+def _finding(hit: Hit) -> Finding:
+    context = hit.line.around(CONTEXT_BEFORE, CONTEXT_AFTER)
+    return Finding(
+        line=hit.line.number,
+        text=hit.line.text.strip(),
+        cause=hit.cause,
+        context=tuple(context.values()),
+        context_start=min(context),
+        step=hit.step.name if hit.step.named_by_ci else hit.running,
+        rule="" if hit.rank in (Rank.HINT, Rank.GUESS) else hit.rule.name,
+        generic=not hit.at_least(Rank.HINT) or (hit.rank is Rank.HINT and hit.distance > _HINT_REACH),
+    )

@@ -1,0 +1,90 @@
+"""Finds the lines that rules match. Patterns run only on lines that hold one of their rule's texts."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache, lru_cache
+
+from triage.logs.lines import Line
+from triage.logs.reading import Literals, Window
+from triage.logs.rules import WEIGHTS, Rank, Role, Rule, Search, UserRule, builtin_rules, has_text, spellings
+from triage.records import Cause
+
+_EVERY_LINE = {"\n"}
+_VETOES = (Role.NOISE, Role.IGNORE)
+
+
+Mark = tuple[Role, str]
+"""What a line says about the course of the job, with the name that it gives."""
+
+
+class _Patterns(dict[Rule, Search]):
+    """Compiles on first use: a small log needs few of the patterns, and all would take a while."""
+
+    def __missing__(self, rule: Rule) -> Search:
+        self[rule] = search = rule.compile()
+        return search
+
+
+class Scanner:
+    """The built-in rules and a project's own, ready to search."""
+
+    def __init__(self, own: Sequence[UserRule] = ()) -> None:
+        rules = [*own, *builtin_rules()]
+        self._order = {rule: position for position, rule in enumerate(rules)}
+        self._vetoes = [rule for rule in rules if rule.role in _VETOES]
+        self._hints = [rule for rule in rules if rule.rank in (Rank.HINT, Rank.GUESS)]
+        by_text = defaultdict(list)
+        for rule in rules:
+            if rule not in self._vetoes and rule not in self._hints:
+                for text in spellings(rule) or _EVERY_LINE:
+                    by_text[text].append(rule)
+        self._literals = Literals(list(by_text))
+        self._by_literal = list(by_text.values())
+        self._patterns = _Patterns()
+        self._candidates = lru_cache(4096)(self._rules_of)
+
+    def scan(self, window: Window) -> Iterator[tuple[Line, Rule | None, list[Mark]]]:
+        """Each line of note, with the first rule that takes it for a failure, and its marks."""
+        for line, found in window.lines_with(self._literals):
+            ranked, marking = self._candidates(frozenset(found))
+            says, marks = self._first(ranked, line.text), self._marks(marking, line.text)
+            if says or marks:
+                yield line, says, marks
+
+    def hint(self, text: str) -> Rule | None:
+        """Judge a line by the rules that are too loose to search a whole log with."""
+        rule = next((rule for rule in self._hints if self._matches(rule, text)), None)
+        return None if rule is None or self._vetoed(rule, text) else rule
+
+    def _matches(self, rule: Rule, text: str) -> bool:
+        return has_text(rule, text) and self._patterns[rule](text) is not None
+
+    def _rules_of(self, literals: frozenset[int]) -> tuple[list[Rule], list[Rule]]:
+        rules = sorted({rule for i in literals for rule in self._by_literal[i]}, key=self._order.__getitem__)
+        return [rule for rule in rules if rule.rank], [rule for rule in rules if rule.role]
+
+    def _marks(self, rules: Iterable[Rule], text: str) -> list[Mark]:
+        marks = []
+        for rule in rules:
+            if rule.role and (match := self._patterns[rule](text)):
+                marks.append((rule.role, match[match.lastindex] if match.lastindex else ""))
+        return marks
+
+    def _first(self, rules: Iterable[Rule], text: str) -> Rule | None:
+        for rule in rules:
+            if self._patterns[rule](text):
+                return None if self._vetoed(rule, text) else rule
+        return None
+
+    def _vetoed(self, rule: Rule, text: str) -> bool:
+        doubtful = rule.weight < WEIGHTS[Rank.FAILURE] or rule.cause is Cause.INFRA
+        return any(
+            (veto.role is Role.IGNORE or (doubtful and not isinstance(rule, UserRule)))
+            and self._matches(veto, text)
+            for veto in self._vetoes
+        )
+
+
+@cache
+def default_scanner() -> Scanner:
+    return Scanner()

@@ -28,6 +28,11 @@ def case_of(test: object) -> Case | None:
     return found if isinstance(found, Case) else None
 
 
+def shared_signature(case: object) -> inspect.Signature | None:
+    """What a generated test leaves for fixtures. Like cases of one template share the object."""
+    return getattr(getattr(case, "__wrapped__", None), "__signature__", None)
+
+
 class Target:
     """What a class is instantiated for. This one adds nothing; devices and backends extend it."""
 
@@ -53,6 +58,9 @@ class Target:
         return names
 
 
+PLAIN = Target()
+
+
 def joined(start: str, parts: Iterable[Sequence[str]]) -> list[str]:
     """``start`` followed by each choice of one part from every list, the first list varying fastest."""
     names = [start]
@@ -68,7 +76,7 @@ class Family:
         self._binding = type(template) if isinstance(template, staticmethod | classmethod) else None
         self._target = target
         self._built: dict[int, Any] = {}
-        self._signatures: dict[tuple[str, ...], inspect.Signature] = {}
+        self._signatures: dict[tuple[tuple[str, ...], int], inspect.Signature] = {}
         self.site = target.site(owner, name, template.__func__ if self._binding else template)
         self._check_function()
         self._axes = target.axes(self.site)
@@ -149,10 +157,12 @@ class Family:
                 decorated = self._decorate(decorated, decorator, index)
 
         case = wrap(decorated, lambda args, kwargs: kwargs.update(isolated(passed)))
+        # inspect finds the signature one step down, where -k does not match it against "sign".
         vars(case).pop("__signature__", None)
-        vars(decorated)["__signature__"] = self._left_for_fixtures(decorated, tuple(passed))
+        vars(decorated)["__signature__"] = self._left_for_fixtures(tuple(passed), _mock_arguments(decorated))
         if inspect.iscoroutinefunction(self._body) and not self._is_awaited(case):
             case = synchronous(case)
+            vars(case)["__wrapped__"] = decorated
         case.__name__ = self.names[index]
         setattr(case, _CASE, Case(arguments, self._target))
         return case
@@ -170,18 +180,14 @@ class Family:
             return issubclass(owner, unittest.IsolatedAsyncioTestCase) and inspect.iscoroutinefunction(case)
         return inspect.iscoroutinefunction(case)
 
-    def _left_for_fixtures(self, decorated: Test, passed: tuple[str, ...]) -> inspect.Signature:
+    def _left_for_fixtures(self, passed: tuple[str, ...], mocks: int) -> inspect.Signature:
         """The signature without what the case and mock.patch supply. pytest fills the rest."""
-        plain = getattr(decorated, "__wrapped__", None) is self.site.function
-        if plain and passed in self._signatures:
-            return self._signatures[passed]
-        left = [value for name, value in self._signature.parameters.items() if name not in passed]
-        bound = int(self.site.owner is not None and self._binding is not staticmethod)
-        del left[bound : bound + _mock_arguments(decorated)]
-        signature = self._signature.replace(parameters=left)
-        if plain:
-            self._signatures[passed] = signature
-        return signature
+        if (passed, mocks) not in self._signatures:
+            left = [value for name, value in self._signature.parameters.items() if name not in passed]
+            bound = int(self.site.owner is not None and self._binding is not staticmethod)
+            del left[bound : bound + mocks]
+            self._signatures[passed, mocks] = self._signature.replace(parameters=left)
+        return self._signatures[passed, mocks]
 
 
 def _mock_arguments(test: Test) -> int:

@@ -1,22 +1,23 @@
 """Replaces the templates of a class, inherited ones included, by their cases."""
 
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
-from parametrize.family import Family, Target
+from parametrize.bulk import collector_paused
+from parametrize.errors import ParametrizeError
+from parametrize.family import PLAIN, Family, Target
 
 C = TypeVar("C", bound=type)
 
-PLAIN = Target()
 _RECORD = "__qtest_record__"
 
 
 class Pending:
-    """Stands in a class for a case that nobody has asked for yet, at a fiftieth of a function's cost."""
+    """Stands in a class for a case, and builds its function when somebody first asks for it."""
 
     __slots__ = ("_family", "_index")
 
@@ -35,10 +36,12 @@ class Pending:
         return self.member()(*args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
+        if name in self.__slots__:  # copy and pickle look at an empty instance.
+            raise AttributeError(name)
         return getattr(self.member(), name)
 
 
-@dataclass
+@dataclass(eq=False)
 class Expansion:
     """A template that has left its class, and the names that stand for it there."""
 
@@ -58,35 +61,24 @@ class Record:
 
 def instantiate_parametrized_tests(generic_cls: C) -> C:
     """Expands the parametrized tests of a class in place. Works as a class decorator too."""
+    if not isinstance(generic_cls, type):
+        raise ParametrizeError(f"instantiate_parametrized_tests wants a class, but got {generic_cls!r}")
     # A subclass of a class that runs on each backend or device does the same with its own tests.
-    instantiate(generic_cls, next((record.target for _, record in records(generic_cls)), PLAIN))
+    targets = (record.target for _, record in records(generic_cls) if record.target is not PLAIN)
+    instantiate(generic_cls, next(targets, PLAIN))
     return generic_cls
 
 
 def instantiate(cls: type, target: Target) -> None:
     """Expands what ``target`` wants and has not had yet. Doing it again changes nothing."""
-    members = _visible_members(cls)
-    templates = {
-        name: member.template if isinstance(member, Expansion) else member
-        for name, member in members.items()
-        if _needs_expanding(name, member, target)
-    }
+    members = _written_members(cls)
+    templates = dict(_templates(cls, members, target))
     families = [Family(cls, name, template, target) for name, template in templates.items()]
-    current = {id(member) for name, member in members.items() if name not in templates}
-    superseded = {
-        name
-        for _, record in records(cls)
-        for expansion in record.expansions.values()
-        if id(expansion) not in current
-        for name in expansion.names
-    }
-    retired = superseded.difference(
-        *(_names_of(member) for member in members.values() if id(member) in current)
-    )
-    _remove(cls, [*templates, *(name for name in retired if name not in members)])
+    kept = {name: member for name, member in members.items() if name not in templates}
+    _remove(cls, [*templates, *_superseded_names(cls, kept)])
     for family in families:
         _publish(cls, family, Expansion(templates[family.site.name], target, family.names))
-    if families or target is not PLAIN:
+    if target is not PLAIN:
         _own_record(cls).target = target
 
 
@@ -116,25 +108,39 @@ def _own_record(cls: type) -> Record:
     return record
 
 
-def _visible_members(cls: type) -> dict[str, Any]:
+def _written_members(cls: type) -> dict[str, Any]:
     """Members as their authors wrote them, by the rules of inheritance: a template, not its cases."""
     members: dict[str, Any] = {}
     for base in reversed(cls.__mro__[:-1]):
         record = vars(base).get(_RECORD) or Record()
-        written = {name: member for name, member in vars(base).items() if name not in record.names}
-        members |= written | record.expansions
-        members |= {name: written[name] for name in record.expansions if written.get(name) is not None}
+        members |= record.expansions
+        members |= {
+            name: member
+            for name, member in vars(base).items()
+            if name not in record.names and not (member is None and name in record.expansions)
+        }
     return members
 
 
-def _needs_expanding(name: str, member: object, target: Target) -> bool:
-    if isinstance(member, Expansion):
-        return target is not PLAIN and member.target is not target
-    return target.wants(name, member)
+def _templates(cls: type, members: dict[str, Any], target: Target) -> Iterator[tuple[str, Any]]:
+    for name, member in members.items():
+        if not isinstance(member, Expansion):
+            if target.wants(name, member):
+                yield name, member
+        elif target not in (PLAIN, member.target):
+            if type(member.target) not in (Target, type(target)):
+                raise ParametrizeError(
+                    f"{cls.__name__}.{name}: a test runs on backends or on devices, not both"
+                )
+            yield name, member.template
 
 
-def _names_of(member: object) -> Collection[str]:
-    return member.names if isinstance(member, Expansion) else ()
+def _superseded_names(cls: type, kept: dict[str, Any]) -> set[str]:
+    """The cases of templates that ``cls`` overrides, or that are about to be expanded again."""
+    current = [member for member in kept.values() if isinstance(member, Expansion)]
+    old = {expansion for _, record in records(cls) for expansion in record.expansions.values()}
+    names = {name for expansion in old.difference(current) for name in expansion.names}
+    return names and names.difference(kept, *(expansion.names for expansion in current))
 
 
 def _remove(cls: type, names: Collection[str]) -> None:
@@ -142,23 +148,29 @@ def _remove(cls: type, names: Collection[str]) -> None:
     for name in names:
         if name in vars(cls):
             delattr(cls, name)
-        if any(vars(base).get(name) is not None for base in cls.__mro__[1:]):
+        if _is_defined(cls.__mro__[1:], name):
             setattr(cls, name, None)
     if _RECORD in vars(cls):
         _own_record(cls).names.difference_update(names)
 
 
+def _is_defined(classes: Iterable[type], name: str) -> bool:
+    return next((vars(base)[name] for base in classes if name in vars(base)), None) is not None
+
+
 def _publish(cls: type, family: Family, expansion: Expansion) -> None:
+    names = set(family.names)
     for base in cls.__mro__:
-        for name in vars(base).keys() & family.names:
-            if getattr(cls, name) is not None:
+        for name in vars(base).keys() & names:
+            if _is_defined(cls.__mro__, name):
                 raise family.site.error(f"its case {name} would replace another test of that name")
-    for index, name in enumerate(family.names):
-        setattr(cls, name, Pending(family, index))
+    with collector_paused():
+        for index, name in enumerate(family.names):
+            setattr(cls, name, Pending(family, index))
     record = _own_record(cls)
     record.expansions[family.site.name] = expansion
-    record.names.update(family.names)
-    _route_dotted_names(cls, record.names)
+    record.names |= names
+    _route_dotted_names(cls, names)
 
 
 def _route_dotted_names(cls: type, names: Collection[str]) -> None:
@@ -168,7 +180,7 @@ def _route_dotted_names(cls: type, names: Collection[str]) -> None:
     names on the command line get such a path, so that the class otherwise holds what torch's would.
     """
     for argument in sys.argv[1:]:
-        name = argument.partition(f".{cls.__name__}.")[2] or argument.removeprefix(f"{cls.__name__}.")
+        name = f".{argument}".partition(f".{cls.__name__}.")[2]
         if "." not in name or name not in names:
             continue
         *steps, last = name.split(".")

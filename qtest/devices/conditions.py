@@ -67,7 +67,7 @@ class deviceCountAtLeast(Parametrizer):
 
 
 def _listed(device_type: DeviceTypes | None) -> list[str]:
-    """A misspelt device type would skip a test everywhere."""
+    """None stands for all device types. A misspelt one would skip a test everywhere."""
     if device_type is None:
         return list(DEVICE_TYPES)
     if not isinstance(device_type, Iterable):

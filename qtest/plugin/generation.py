@@ -1,4 +1,4 @@
-"""Turns templates into pytest items, building only the cases that the run has selected."""
+"""Turns templates into pytest items, and runs the cases that pytest alone would get wrong."""
 
 import inspect
 from collections.abc import Callable, Iterable, Iterator
@@ -9,28 +9,28 @@ from typing import Any
 import pytest
 
 from parametrize import ParametrizeError, instantiate_parametrized_tests
-from parametrize.family import Family, case_of
-from parametrize.instantiate import PLAIN, Pending, Record, records
+from parametrize.bulk import collector_paused
+from parametrize.family import case_of, shared_signature
 from parametrize.template import parametrizers
 from parametrize.wrapping import synchronous, wrap
-from qtest.plugin.selection import selected
+from qtest.plugin.exposure import function_cases, selected_cases_only
 
 Nodes = list[pytest.Item | pytest.Collector]
 
-_FAMILIES = pytest.StashKey[dict[str, str]]()
+_MODELS = pytest.StashKey[dict[tuple[int, int], pytest.Function | None]]()
 _FIXTURES = pytest.StashKey[list[str]]()
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_pycollect_makeitem(
-    collector: pytest.Module | pytest.Class, name: str, obj: object
-) -> Nodes | None:
-    if not (
-        isinstance(collector, pytest.Module) and parametrizers(obj) and collector.istestfunction(obj, name)
-    ):
-        return None
-    with _as_collection_error():
-        return list(_function_items(collector, Family(None, name, obj, PLAIN)))
+def pytest_pycollect_makeitem(collector: pytest.Module | pytest.Class, name: str, obj: Any) -> Nodes | None:
+    if inspect.isfunction(obj) and case_of(obj):
+        return _from_model(collector, name, obj)
+    if isinstance(collector, pytest.Module) and parametrizers(obj) and collector.istestfunction(obj, name):
+        with _collecting():
+            return [
+                item for case in function_cases(collector, name, obj) for item in _items(collector, *case)
+            ]
+    return None
 
 
 def pytest_collectstart(collector: pytest.Collector) -> None:
@@ -43,7 +43,7 @@ def pytest_itemcollected(item: pytest.Item) -> None:
     """Gives a TestCase what only plain tests have, and the other way round."""
     if not isinstance(item, pytest.Function) or not case_of(item.obj):
         return
-    if getattr(item, "nofuncargs", False):
+    if _is_unittest(item):
         item.stash[_FIXTURES] = fixtures = _required_arguments(item.obj)
         item.fixturenames.extend(name for name in fixtures if name not in item.fixturenames)
     elif getattr(item.obj, "__unittest_skip__", False):
@@ -67,108 +67,65 @@ def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> None:
 
 
 @contextmanager
-def _as_collection_error() -> Iterator[None]:
-    """The message says it all, so it comes without a traceback through qtest."""
+def _collecting() -> Iterator[None]:
     try:
-        yield
-    except ParametrizeError as error:
+        with collector_paused():
+            yield
+    except ParametrizeError as error:  # Its message says it all, so it needs no traceback through qtest.
         raise pytest.Collector.CollectError(f"ParametrizeError: {error}") from error
 
 
-def _node_name(name: str) -> str:
-    """``::`` separates the parts of a node id, so a name that holds it could not be selected."""
-    return name.replace("::", "__")
-
-
-def _function_items(module: pytest.Module, family: Family) -> Iterator[pytest.Item | pytest.Collector]:
-    positions = {_node_name(name): index for index, name in enumerate(family.names)}
-    _claim_names(module, family, positions)
-    for name in selected(module, positions):
-        # pytest looks a test up in its module while it makes the item, and not again.
-        setattr(module.obj, name, case := family.member(positions[name]))
-        try:
-            made = module.ihook.pytest_pycollect_makeitem(collector=module, name=name, obj=case)
-        finally:
-            delattr(module.obj, name)
-        yield from made if isinstance(made, list) else filter(None, [made])
-
-
-def _claim_names(module: pytest.Module, family: Family, names: dict[str, int]) -> None:
-    owners = module.stash.setdefault(_FAMILIES, {})
-    taken = [name for name in names.keys() & owners.keys() if owners[name] != family.site.name]
-    if len(names) < len(family.names):
-        raise family.site.error("two of its cases differ only in '::' and '__'")
-    if clashes := taken or names.keys() & vars(module.obj).keys():
-        raise family.site.error(f"its case {min(clashes)} would replace another test of that name")
-    owners |= dict.fromkeys(names, family.site.name)
-
-
 def _collect_class(collector: pytest.Class, collect: Callable[[], Iterable[Any]]) -> Nodes:
-    with _as_collection_error():
-        cls = instantiate_parametrized_tests(collector.obj)
-        generated = list(records(cls))
-        for base, record in generated:
-            _respell(base, record)
-        names = dict.fromkeys(name for base, record in generated for name in _cases(cls, base, record))
-        with _showing_only(set(selected(collector, names)), generated):
-            return list(collect())
+    if not getattr(collector.obj, "__test__", True):
+        return list(collect())
+    with _collecting():
+        instantiate_parametrized_tests(collector.obj)
+        with selected_cases_only(collector):
+            nodes = list(collect())
+        for node in nodes:
+            if _is_unittest(node) and case_of(node.obj) and node.get_closest_marker("parametrize"):
+                raise ParametrizeError(
+                    f"{collector.name}.{node.name}: pytest.mark.parametrize has no effect in a TestCase; "
+                    "use parametrize"
+                )
+        return nodes
 
 
-def _cases(cls: type, base: type, record: Record) -> Iterable[str]:
-    """The generated names of ``base`` that still stand for a test in ``cls``."""
-    members = vars(base)
-    covered = {name for nearer in cls.__mro__[: cls.__mro__.index(base)] for name in vars(nearer)}
+def _items(collector: pytest.Module | pytest.Class, name: str, case: object) -> Nodes:
+    made = collector.ihook.pytest_pycollect_makeitem(collector=collector, name=name, obj=case)
+    return made if isinstance(made, list) else list(filter(None, [made]))
+
+
+def _from_model(collector: pytest.Module | pytest.Class, name: str, case: Any) -> Nodes | None:
+    """Cases with the same arguments and marks need the same fixtures, so pytest works them out once.
+
+    None leaves the case to pytest: the model itself, and all that pytest or a plugin multiplies or replaces.
+    """
+    signature = shared_signature(case)
+    if signature is None or inspect.iscoroutinefunction(case):
+        return None
+    models = collector.stash.setdefault(_MODELS, {})
+    key = id(signature), id(getattr(case, "pytestmark", None))
+    if key not in models:
+        models[key] = None
+        made = _items(collector, name, case)
+        if len(made) == 1 and type(made[0]) is pytest.Function and not hasattr(made[0], "callspec"):
+            models[key] = made[0]
+        return made
+    model = models[key]
+    return model and [pytest.Function.from_parent(collector, name=name, fixtureinfo=model._fixtureinfo)]
+
+
+def _is_unittest(node: object) -> bool:
+    return isinstance(node, pytest.Function) and getattr(node, "nofuncargs", False)
+
+
+def _required_arguments(method: Any) -> list[str]:
+    signature = shared_signature(method)
+    parameters = list(signature.parameters.values()) if signature else []
     return [
-        name
-        for expansion in record.expansions.values()
-        for name in expansion.names
-        if name not in covered and members.get(name) is not None
-    ]
-
-
-def _respell(cls: type, record: Record) -> None:
-    for expansion in record.expansions.values():
-        if "::" not in "".join(expansion.names):
-            continue
-        for index, name in enumerate(expansion.names):
-            if (new_name := _node_name(name)) != name and name in vars(cls):
-                if new_name in vars(cls):
-                    raise ParametrizeError(f"{cls.__name__}: {name} and {new_name} would share a node id")
-                setattr(cls, new_name, vars(cls)[name])
-                delattr(cls, name)
-                expansion.names[index] = new_name
-                record.names ^= {name, new_name}
-
-
-@contextmanager
-def _showing_only(wanted: set[str], generated: list[tuple[type, Record]]) -> Iterator[None]:
-    """Builds the wanted cases, and hides the others while pytest walks over every member of the class."""
-    hidden = []
-    try:
-        for cls, record in generated:
-            members = vars(cls)
-            unwanted = {
-                name: member
-                for name, member in members.items()
-                if name in record.names and name not in wanted and member is not None
-            }
-            hidden.append((cls, unwanted))
-            for name in unwanted:
-                delattr(cls, name)
-            for name, member in list(members.items()):
-                if isinstance(member, Pending):
-                    setattr(cls, name, member.member())
-        yield
-    finally:
-        for cls, unwanted in hidden:
-            for name, member in unwanted.items():
-                setattr(cls, name, member)
-
-
-def _required_arguments(method: Callable[..., object]) -> list[str]:
-    return [
-        name
-        for name, parameter in inspect.signature(method).parameters.items()
+        parameter.name
+        for parameter in parameters[inspect.ismethod(method) :]
         if parameter.default is parameter.empty
         and parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
     ]

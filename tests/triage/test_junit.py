@@ -9,7 +9,7 @@ import pytest
 from tests.triage.build import junit
 from triage.errors import InputError
 from triage.ids import reproduce
-from triage.readers.junit import read_junit, text
+from triage.readers.junit import parser, read_junit, text
 
 
 def read(content, name="report.xml"):
@@ -239,3 +239,24 @@ def test_damaged_bytes_never_raise_anything_else():
         with suppress(InputError):
             readable += len(read(bytes(damaged))) <= 2
     assert readable > 500
+
+
+def test_the_bulk_path_reads_what_expat_alone_would(monkeypatch):
+    generator = random.Random(5)
+
+    def plain():
+        name = generator.choice(["a", "b", "C", "x &amp; y", "two\nlines", "", str(generator.random())])
+        end = generator.choice(["/>", " />", "></testcase>\n", "><system-out>hi</system-out></testcase>"])
+        return f'<testcase classname="C" name="{name}" time="{generator.randrange(3)}"{end}'
+
+    wrappers = ["{}", "{}", "{}", "<!--{}-->", "<![CDATA[{}]]>", "<?note {}?>", "<testsuite>{}</testsuite>"]
+    wrappers += [case("<failure><![CDATA[{}]]></failure>"), "<system-out>{}</system-out>", FAILED]
+    for _ in range(200):
+        parts = (generator.choice(wrappers).format(plain() + plain()) for _ in range(12))
+        report = f"<testsuite>{''.join(parts)}</testsuite>"
+        with monkeypatch.context() as patch:
+            patch.setattr(parser, "split", lambda chunk: [chunk])
+            expected = read(report)
+        with monkeypatch.context() as patch:
+            patch.setattr(text, "CHUNK", generator.choice([200, 2**18]))
+            assert read(report) == expected

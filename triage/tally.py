@@ -72,13 +72,16 @@ class Attempt:
 
     def _own_failure(self, findings: list[Finding]) -> Incident | None:
         results = self.job.results
-        findings = [
-            each for each in findings if each.cause is not Cause.INFRA and not each.generic
-        ] or findings
-        errors = [*results.errors, *(Error(finding.text) for finding in findings)]
+        real = [finding for finding in findings if finding.cause is not Cause.INFRA]
+        findings = real if any(not finding.generic for finding in real) else findings
+        # A generic line gets no message, so that it matches nothing on trunk.
+        errors = [
+            *results.errors,
+            *(Error("", each.text) if each.generic else Error(each.text) for each in findings),
+        ]
         vague = [] if self.job.conclusion in WAITING else [*results.gaps, *self.logged.gaps]
         if results.errors:
-            findings = [finding for finding in findings if finding.cause is not Cause.INFRA]
+            findings = real
         elif findings and findings[0].cause is Cause.INFRA:
             vague = []
         elif not errors and not vague:

@@ -23,6 +23,7 @@ class _Known:
         errors = [error for _, attempt in failed for error in attempt.errors]
         errors += [error for results in reports for error in results.errors]
         self.names = {bare_name(test) for test, _ in failed}
+        self.beyond_python = any(".py" not in test for test, _ in failed)
         self.outcomes = {attempt.outcome for _, attempt in failed}
         self.texts = [f"{error.message}\n{error.detail}" for error in errors]
         self.texts += [attempt.output for _, attempt in failed]
@@ -33,11 +34,13 @@ class _Known:
         return (
             _ENDINGS.get(finding.cause) in self.outcomes
             or any(ending in text for text in self.texts)
-            or (finding.cause is Cause.TEST and self._named_in("\n".join((finding.text, *finding.context))))
+            or (finding.cause is Cause.TEST and self._may_be_meant_by(finding))
         )
 
-    def _named_in(self, text: str) -> bool:
-        return any(name in text for name in self.names)
+    def _may_be_meant_by(self, finding: Finding) -> bool:
+        """Other frameworks spell a test differently in their log and their report, so any may be meant."""
+        text = "\n".join((finding.text, *finding.context))
+        return self.beyond_python or any(name in text for name in self.names)
 
 
 def _further_tests(logged: Results, reports: Sequence[Results]) -> Results:
@@ -59,9 +62,9 @@ def unreported(explanation: Explanation, reports: Sequence[Results]) -> Explanat
     if any(results.errors or any(map(still_fails, results.tries.values())) for results in everything):
         known = _Known(everything)
         # Where tests failed, the best line is theirs unless it is plainly of another kind.
-        if best and best.cause not in (Cause.TEST, Cause.OTHER):
+        if best and not best.generic and best.cause not in (Cause.TEST, Cause.OTHER):
             findings.insert(0, best)
-        findings = [finding for finding in findings if not finding.generic and not known.echoed_by(finding)]
+        findings = [finding for finding in findings if not known.echoed_by(finding)]
     elif best:
         findings.insert(0, best)
     return Explanation(findings[0] if findings else None, tuple(findings[1:]), tests)

@@ -21,6 +21,7 @@ def main(names: tuple[str, ...], data: str | None) -> None:
     """Run the named benchmarks, or all of them."""
     if data:
         os.environ["QTEST_BENCHMARK_DATA"] = os.path.abspath(data)
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
     click.echo("| Figure | qtest | Peer or baseline | Its figure |\n|---|---|---|---|")
     for name in names or NAMES:
         for figure in import_module(f"benchmarks.{name}").measure():

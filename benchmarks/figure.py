@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,19 +30,27 @@ class Cost:
         return f"{self.wall:.2f} s, {self.megabytes:.0f} MB"
 
 
+# A child's peak memory starts from its parent's, so a bare interpreter stands between it and the benchmark.
+_LAUNCHER = """
+import os, sys, time
+start = time.perf_counter()
+quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
+_, status, usage = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ, file_actions=quiet), 0)
+cpu = usage.ru_utime + usage.ru_stime
+print(os.waitstatus_to_exitcode(status), time.perf_counter() - start, cpu, usage.ru_maxrss / 1024)
+"""
+
+
 def cost(command: Sequence[str | Path], cwd: Path | None = None, repeat: int = 3, expect: int = 0) -> Cost:
     """The fastest of ``repeat`` runs of a command that must exit with ``expect``."""
     costs = []
     for _ in range(repeat):
-        start = time.perf_counter()
-        process = subprocess.Popen(command, cwd=cwd, stdout=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
-        if process.returncode != expect:
-            raise subprocess.CalledProcessError(process.returncode, command)
-        costs.append(
-            Cost(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
-        )
+        code, *figures = subprocess.check_output(
+            [sys.executable, "-S", "-c", _LAUNCHER, *command], cwd=cwd
+        ).split()
+        if int(code) != expect:
+            raise subprocess.CalledProcessError(int(code), command)
+        costs.append(Cost(*map(float, figures)))
     return min(costs, key=lambda run: run.wall)
 
 

@@ -1,7 +1,7 @@
 """Decides whether two failures are the same: the error, with its volatile parts taken out."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from zlib import crc32
 
@@ -16,30 +16,36 @@ _BODY_LINES = 4
 _NUMBER = r"[-+]?(?:\d+(?:[.,]\d+)*\.?|\.\d+)(?:[eE][-+]?\d+)?"
 _UNIT = r"(?:\s?(?:[nuµm]?s|secs?|seconds?|min|minutes?|[KMGT]i?B|kB|bytes?|dB)\b|[mhfL]\b)?"
 _PATH_PART = r"""[^\s'"`:,;()\[\]<>\\/]+"""
-_TEMPORARY = r"(?:(?:/private)?/(?:var/)?tmp|(?:/private)?/var/folders|/dev/shm|/run/user|[\\/]_?[Tt]emp)"
+_TEMPORARY = r"(?:(?:/private)?/(?:var/)?tmp|(?:/private)?/var/folders|/dev/shm|/run/user|/_?[Tt]emp)"
 
-# Each runs on the result of those before it. A number after "errno" or "status" names the error, and stays.
-_VOLATILE: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
-    (r"\x1b\[[\d;]*[A-Za-z]", ""),
-    (r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:[.,]\d+)?)?(?:Z|[-+]\d\d:?\d\d)?)?", "<time>"),
-    (r"\b(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun),? )?(?:\d\d? )?(?:Jan|Feb|Mar|Apr|May|Ju[nl]|Aug|Sep|Oct|Nov|Dec)"
-     r" +\d+,? \d\d:\d\d:\d\d", "<time>"),
-    (r"\b[\da-fA-F]{8}(?:-[\da-fA-F]{4}){3}-[\da-fA-F]{12}\b", "<id>"),
-    (r"\b0x[\da-fA-F]+\b|(?<=\w@)[\da-f]{5,8}\b", "<address>"),
-    (r"(?<![\da-zA-Z])(?=[a-f]*\d)(?=\d*[a-f])(?!\d+e\d+\b)[\da-f]{7,}(?![\da-zA-Z])", "<id>"),
-    (rf"(?:(?<![\w.])(?:[A-Za-z]:)?(?:[\\/]+{_PATH_PART})*?){_TEMPORARY}[\\/]+(?:{_PATH_PART}[\\/]+)+"
-     rf"(?=(?!tmp){_PATH_PART}\.[a-z]{{1,5}}\b)", "<tmp>/"),
-    (rf"(?:(?<![\w.>])(?:[A-Za-z]:)?(?:[\\/]+{_PATH_PART})*?){_TEMPORARY}(?:[\\/]+{_PATH_PART})+", "<tmp>"),
-    (r"\btmp(?=[a-z_]*\d)[a-z\d_]{8}\b", "<tmp>"),
-    (rf"(?<![\w.:/>])(?:/(?:home|Users|opt|usr|var|builds?|work\w*|root|__w|mnt|srv)|[A-Z]:)[\\/]+"
-     rf"(?:{_PATH_PART}[\\/]+)*", "<path>/"),
-    (r"\b\d{1,3}(?:\.\d{1,3}){3}\b", "<host>"),
-    (r"\b(gw|worker_?|[Tt]hread_?|pid_?|rank_?)\d+", r"\1<n>"),
-    (rf"((?i:\b(?:errno|error|code|status|signal|http(?:/[\d.]+)?|winerror))[ :=]{{0,2}}-?\d+\b(?![.,]\d)"
-     rf"|(?<=[=v@ ])\d+\.\d+\.\d+\b)|(?<![\w.]){_NUMBER}{_UNIT}(?!\w)", lambda found: found[1] or "<n>"),
-    (r"<n>(?:[,:\s]+(?:<n>|\.\.\.))+", "<n>"),
-    (r"\s+", " "),
-]  # fmt: skip
+_UNDER_TEMPORARY = rf"(?:[A-Za-z]:)?(?:/{_PATH_PART})*?{_TEMPORARY}"
+_CHECKOUTS = r"(?:/(?:home|Users|opt|usr|var|builds?|work\w*|root|__w|mnt|srv)|[A-Z]:)"
+_MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
+# These numbers name the error instead of measuring it: an errno, a status, a version.
+_NAMING_NUMBER = (
+    r"(?i:\b(?:errno|code|status|signal|http(?:/[\d.]+| error)?|winerror))[ :=]{0,2}-?\d+\b(?![.,]\d)"
+    r"|(?<=[=v@ ])\d+\.\d+\.\d+\b"
+)
+
+# Text without which the pattern cannot match, the pattern, and its replacement. They apply in order.
+_VOLATILE = [
+    ("\x1b", r"\x1b\[[\d;]*[A-Za-z]", ""),
+    ("-", r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:[.,]\d+)?)?(?:Z|[-+]\d\d:?\d\d)?)?", "<time>"),
+    (":", rf"\b(?:[A-Z][a-z]{{2}},? )?(?:\d\d? )?{_MONTH} +\d+,? \d\d:\d\d:\d\d", "<time>"),
+    ("-", r"\b[\da-fA-F]{8}(?:-[\da-fA-F]{4}){3}-[\da-fA-F]{12}\b", "<n>"),
+    ("0x", r"\b0x[\da-fA-F]+\b", "<address>"),
+    ("@", r"(?<=\w@)[\da-f]{5,8}\b", "<address>"),
+    ("", r"(?<![\da-zA-Z])(?=[a-f]*\d)(?=\d*[a-f])(?!\d+e[-+]?\d+\b)[\da-f]{7,}(?![\da-zA-Z])", "<n>"),
+    ("\\", r"\\+", "/"),
+    ("/", rf"(?<![\w.]){_UNDER_TEMPORARY}/(?:{_PATH_PART}/)+(?=(?!tmp){_PATH_PART}\.[a-z]{{1,5}}\b)", "<tmp>/"),
+    ("/", rf"(?<![\w.>]){_UNDER_TEMPORARY}(?:/{_PATH_PART})+", "<tmp>"),
+    ("tmp", r"\btmp(?=[a-z_]*\d)[a-z\d_]{8}\b", "<tmp>"),
+    ("/", rf"(?<![\w.:/>]){_CHECKOUTS}/(?:{_PATH_PART}/)*", "<path>/"),
+    (".", r"\b\d{1,3}(?:\.\d{1,3}){3}\b", "<host>"),
+    ("", r"\b(gw|worker_?|[Tt]hread_?|pid_?|rank_?)\d+", r"\1<n>"),
+]
+_MEASURED = re.compile(rf"({_NAMING_NUMBER})|(?<![\w.]){_NUMBER}{_UNIT}(?!\w)")
+_SERIES = re.compile(r"<n>(?:[,:\s]+(?:<n>|\.\.\.))+")
 
 _PYTEST_STATEMENT = re.compile(r"^> +(\S.*)", re.MULTILINE)
 _PYTHON_STATEMENT = re.compile(r'^  File ".*", line \d+, in .*\n    (\S.*)', re.MULTILINE)
@@ -70,9 +76,11 @@ class Signature(Struct, frozen=True, array_like=True, gc=False):
 def normalise(line: str) -> str:
     """One line without addresses, temporary paths, times, ports and measured values."""
     line = mask(line[: 4 * _LINE_LIMIT])
-    for pattern, replacement in _VOLATILE:
-        line = re.sub(pattern, replacement, line)
-    return line.strip()[:_LINE_LIMIT]
+    for needed, pattern, replacement in _VOLATILE:
+        if needed in line:
+            line = re.sub(pattern, replacement, line)
+    line = _SERIES.sub("<n>", _MEASURED.sub(lambda found: found[1] or "<n>", line))
+    return " ".join(line.split())[:_LINE_LIMIT]
 
 
 def lines_of(text: str) -> list[str]:

@@ -106,3 +106,14 @@ def test_a_signature_is_its_own_signature():
     for _ in range(1000):
         once = normalise(" ".join(generator.choices(pieces, k=6)))
         assert normalise(once) == once
+
+
+def test_every_spelling_of_a_measurement_is_taken_out():
+    generator = random.Random(6)
+    for _ in range(2000):
+        value = generator.uniform(-1, 1) * 10 ** generator.randint(-25, 25)
+        spelled = format(value, generator.choice(["", ".3f", ".0f", "e", ".12g", ",.2f"]))
+        assert normalise(f"off by {spelled}, limit={spelled}.") in (
+            "off by <n>, limit=<n>.",
+            "off by <n>, limit=<n>",
+        )

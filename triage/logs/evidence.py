@@ -37,6 +37,10 @@ class Step(Struct, eq=False):
     named_by_ci: bool = False
     """``name`` is the step's title in the workflow, where otherwise it is taken from the log."""
 
+    @property
+    def length(self) -> int:
+        return max(0, self.end.number - max(self.start, self.script_end)) if self.end else 0
+
 
 class Hit(Struct, eq=False):
     """A line that a rule takes for a failure. Its surroundings may revise the rule's rank and cause."""
@@ -76,7 +80,9 @@ class Evidence:
     def read(self, window: Window) -> None:
         for line, rule, marks in self._scanner.scan(window):
             if rule:
-                self._add(line, self._step, rule)
+                # What ends the job is printed after the cleanup, and is about the work before it.
+                late = any(role is Role.JOB_FAILED for role, _ in marks)
+                self._add(line, self._culprit if late else self._step, rule)
             for role, name in marks:
                 self._follow(role, name, line)
             if len(self._hits) > self._prune_at:
@@ -86,7 +92,7 @@ class Evidence:
     def finish(self, end: Line, failed_step: str) -> list[Hit]:
         """The hits in the order of the log, with hints from just before each failure."""
         self._step.end = self._step.end if self._step.failed else end
-        culprit = self._first_failed or self._working
+        culprit = self._culprit
         if failed_step:
             culprit.name, culprit.named_by_ci = failed_step, True
         if self._first_failed or not self._job_passed:
@@ -95,6 +101,10 @@ class Evidence:
         for hit in hits:
             hit.step.passed = not hit.step.failed and (hit.step.passed or self._first_failed is not None)
         return sorted(hits, key=lambda hit: hit.line.number)
+
+    @property
+    def _culprit(self) -> Step:
+        return self._first_failed or self._working
 
     def _add(self, line: Line, step: Step, rule: Rule) -> None:
         if rule.below:

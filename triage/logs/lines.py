@@ -69,12 +69,15 @@ class Line(Struct, gc=False):
 
     def preceding(self) -> Iterator["Line"]:
         """The earlier lines that are still in memory, nearest first."""
-        number, start = self.number, self.start
-        # The first piece is left out: it is cut, or it is the line feed that stands before line 1.
-        for piece in self.data[max(0, start - _LOOK_BACK) : start].splitlines(keepends=True)[:0:-1]:
-            number -= piece.endswith(b"\n")
-            start -= len(piece)
-            yield Line(number, clean(piece), self.data, start, start + len(piece) - 1)
+        data, number, start = self.data, self.number, self.start
+        while (end := start - 1) > 0:
+            floor = max(0, end - _LOOK_BACK)
+            feed = data.rfind(b"\n", floor, end)
+            start = max(feed, data.rfind(b"\r", max(feed, floor), end)) + 1
+            if not start:  # The beginning of this line is no longer in memory.
+                return
+            number -= data.startswith(b"\n", end)
+            yield Line(number, clean(data[start:end]), data, start, end)
 
     def detached(self) -> "Line":
         """A copy that holds on to its near neighbours only, fit to be kept for the whole log."""

@@ -15,7 +15,7 @@ CONTEXT_AFTER = 8
 _PASSED_STEP = -48
 _CLEANUP_STEP = -20
 _OUTLIVED = -22
-_FIRST_FAILED_STEP = 8
+_FIRST_FAILED_STEP = 3
 _HEADING_REACH = 80
 """Lines between a failed test's name and its error."""
 _HINT_REACH = 30
@@ -45,7 +45,9 @@ def _attribute_to_tests(hits: list[Hit], ledger: Ledger) -> None:
     heading = None
     for hit in hits:
         inside = ledger.covers(hit.line.number)
-        if hit.rule.opens:
+        if inside and hit.at_least(Rank.ERROR) and ledger.is_headline(hit.line.text):
+            hit.rank, heading = Rank.DETAIL, None
+        elif hit.rule.opens:
             heading = hit
         elif heading and hit.at_least(Rank.ERROR) and hit.line.number > heading.line.number:
             if hit.line.number - heading.line.number <= _HEADING_REACH and hit.step is heading.step:
@@ -81,8 +83,10 @@ def _score(hit: Hit, first_failed: Step | None) -> float:
         - (1.5 if certain else 3) * log2(1 + hit.distance / 8)
         + _PASSED_STEP * hit.step.passed
         + _CLEANUP_STEP * (hit.step.cleanup and hit.step is not first_failed)
-        + _OUTLIVED * (hit.outlived and not certain)
+        + _OUTLIVED * hit.outlived * (0.5 if certain else 1)
         + _FIRST_FAILED_STEP * (hit.step is first_failed)
+        # Steps that are allowed to fail tend to be small chores.
+        + log2(1 + min(hit.step.length, 500)) * hit.step.failed
     )
 
 
@@ -122,7 +126,7 @@ def _last_word(best: Hit, hits: list[Hit]) -> list[Hit]:
     """A plain error that ends the step after a failure, as when a script breaks once the tests are done."""
     last = next((hit for hit in reversed(hits) if hit.at_least(Rank.ERROR)), best)
     is_new = best.at_least(Rank.FAILURE) and best.cause is not Cause.INFRA and last.cause is not Cause.TEST
-    return [last] if is_new and not last.outlived else []
+    return [last] if is_new and not last.outlived and not last.rule.fetch else []
 
 
 def _finding(hit: Hit) -> Finding:
@@ -135,5 +139,12 @@ def _finding(hit: Hit) -> Finding:
         context_start=min(context),
         step=hit.step.name if hit.step.named_by_ci else hit.running,
         rule="" if hit.rank in (Rank.HINT, Rank.GUESS) else hit.rule.name,
-        generic=not hit.at_least(Rank.HINT) or (hit.rank is Rank.HINT and hit.distance > _HINT_REACH),
+        generic=not _is_specific(hit),
     )
+
+
+def _is_specific(hit: Hit) -> bool:
+    """Whether another job that prints this line has failed the same way. An error it survived is no such sign."""
+    if hit.step.passed or (hit.outlived and not hit.at_least(Rank.FAILURE)):
+        return False
+    return hit.at_least(Rank.ERROR) or (hit.rank is Rank.HINT and hit.distance <= _HINT_REACH)

@@ -44,34 +44,32 @@ class Window:
 
     def __init__(self, before: bytes, chunk: bytes, after: bytes, first_number: int) -> None:
         self._data = before + chunk + after
-        self._offset = len(before)
-        self._chunk = chunk
-        self._pieces = chunk.replace(b"\r", b"\n")
+        # With the line feed before it, so that a text can ask for the start of a line as for its end.
+        self._offset = len(before) - 1
+        self._chunk = before[-1:] + chunk
+        self._pieces = self._chunk.replace(b"\r", b"\n")
         self._first_number = first_number
 
     def lines_with(self, literals: Literals) -> Iterator[tuple[Line, list[int]]]:
         """Each line that holds any of the texts, with their indexes. No other line is even decoded."""
-        pieces, number, start, end = self._pieces, self._first_number, 0, -1
+        pieces, offset, number, start, end = self._pieces, self._offset, self._first_number, 1, 0
         line, found = None, []
-        for index, position, _ in literals.find(pieces):
-            if position <= end:
-                found.append(index)
-                continue
-            if line:
-                yield line, found
-            previous, start, end = start, pieces.rfind(b"\n", 0, position) + 1, pieces.find(b"\n", position)
-            number += self._chunk.count(b"\n", previous, start)
-            line = Line(
-                number, clean(pieces[start:end]), self._data, self._offset + start, self._offset + end
-            )
-            found = [index]
+        for index, _, stop in literals.find(pieces):
+            if stop > end + 1:
+                if line:
+                    yield line, found
+                previous, found = start, []
+                start, end = pieces.rfind(b"\n", 0, stop - 1) + 1, pieces.find(b"\n", stop - 1)
+                number += self._chunk.count(b"\n", previous, start)
+                line = Line(number, clean(pieces[start:end]), self._data, offset + start, offset + end)
+            found.append(index)
         if line:
             yield line, found
 
     def last_line(self) -> Line:
         """An empty line that stands right after the chunk."""
         end = self._offset + len(self._chunk)
-        return Line(self._first_number + self._chunk.count(b"\n"), "", self._data, end, end)
+        return Line(self._first_number + self._chunk.count(b"\n", 1), "", self._data, end, end)
 
 
 def windows(path: Path) -> Iterator[Window]:

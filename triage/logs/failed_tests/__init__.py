@@ -3,7 +3,9 @@
 import re
 from functools import cache
 
-from triage.logs.failed_tests.compiled import Cargo, GoogleTest, GoTest
+from triage.logs.failed_tests.cargo_output import Cargo
+from triage.logs.failed_tests.go_output import GoTest
+from triage.logs.failed_tests.gtest_output import GoogleTest
 from triage.logs.failed_tests.ledger import Ledger
 from triage.logs.failed_tests.pytest_output import Pytest
 from triage.logs.failed_tests.unittest_output import Unittest

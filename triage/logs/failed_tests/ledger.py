@@ -39,11 +39,14 @@ class Ledger:
         self._starts: list[int] = []
         self._ends: list[int] = []
         self._errors = 0
+        self._headlines: set[str] = set()
 
     def error(self, message: str, detail: Iterable[str] = (), where: str = "") -> Error:
         """An error cut to what the ledger can afford to keep."""
         self._errors += 1
         kept = "\n".join(detail).strip("\n")[-MAX_DETAIL:] if self._errors <= MAX_DETAILED else ""
+        if kept:
+            self._headlines.add(message.strip().partition("\n")[0])
         return Error(message.strip()[:MAX_MESSAGE], kept, where)
 
     def fail(self, test: str, attempt: Try) -> None:
@@ -55,6 +58,14 @@ class Ledger:
         if len(tries) < MAX_DETAILED:
             tries.append(attempt)
         self._retries.pop(test, None)
+
+    def describe(self, test: str, error: Error) -> None:
+        """Give its error to the first try that has none. pytest reports reruns long after it names them."""
+        tries = self._failed.get(test, [])
+        for position, attempt in enumerate(tries):
+            if not attempt.errors[0].message:
+                tries[position] = Try(attempt.outcome, errors=(error,))
+                return
 
     def overflow(self) -> None:
         self.gap(f"the log names more than {MAX_FAILURES:,} failures; the rest were not read")
@@ -110,6 +121,10 @@ class Ledger:
     def covers(self, number: int) -> bool:
         position = bisect_right(self._starts, number) - 1
         return position >= 0 and number <= self._ends[position]
+
+    def is_headline(self, text: str) -> bool:
+        """Whether a failed test's message begins with this line."""
+        return text.strip() in self._headlines
 
     def any_failed(self) -> bool:
         return bool(self._gaps) or not all(map(self._recovered, self._failed))

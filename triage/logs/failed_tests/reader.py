@@ -13,6 +13,7 @@ from triage.records import Error, Outcome, Try
 MAX_REPORT_LINES = 3000
 MESSAGE_LINES = 12
 
+_STEP_EDGES = ("##[group]Run ", "Process completed with exit", "travis_time:", "section_end:")
 _CRASHED = re.compile(r"^worker '\w+' crashed")
 _TIMED_OUT = re.compile(r"^Failed: Timeout\b")
 _FRAME = re.compile(r'\s*File ".*", line \d+')
@@ -51,7 +52,7 @@ class Reader(ABC):
     def close(self, totals: Line | None = None, counted: int = 0) -> None:
         """End the session, at its totals if it got that far."""
         if totals and counted:
-            self.ledger.cover(totals.number, totals.number)
+            self.claim(totals)
             if counted > (named := self.named()):
                 self.ledger.gap(
                     f"{self.NAME} counts {counted} failed at line {totals.number}, but the log names {named}"
@@ -61,12 +62,19 @@ class Reader(ABC):
         self.ledger.end_session(list(self.failed), totals.number if totals else None)
         self.failed = {}
 
-    def report(self, heading: Line, lines: Iterable[Line], end: re.Pattern[str]) -> list[str]:
-        """The text of ``lines`` up to one that matches ``end``, noted as reporting a failed test."""
-        body = list(takewhile(lambda line: not end.match(line.text), islice(lines, MAX_REPORT_LINES)))
-        edge = body[-1].number if body else heading.number
-        self.ledger.cover(min(heading.number, edge), max(heading.number, edge))
-        return [line.text for line in body]
+    def claim(self, heading: Line, report: Sequence[Line] = ()) -> list[str]:
+        """Note that these lines are about a failed test and nothing else, and give the report's text."""
+        numbers = [line.number for line in (heading, *report[:1], *report[-1:])]
+        self.ledger.cover(min(numbers), max(numbers))
+        return [line.text for line in report]
+
+
+def until(end: re.Pattern[str], lines: Iterable[Line]) -> list[Line]:
+    """The lines before one that matches ``end``. A report that was cut short ends with its step."""
+    nearby = islice(lines, MAX_REPORT_LINES)
+    return list(
+        takewhile(lambda line: not (end.match(line.text) or line.text.startswith(_STEP_EDGES)), nearby)
+    )
 
 
 def failed_try(errors: Sequence[Error]) -> Try:

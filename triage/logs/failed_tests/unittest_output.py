@@ -1,8 +1,9 @@
 """Failed tests as unittest prints them, and nose, Django and xmlrunner after it."""
 
 import re
+from itertools import islice
 
-from triage.logs.failed_tests.reader import Reader, paragraph, raised
+from triage.logs.failed_tests.reader import Reader, paragraph, raised, until
 from triage.logs.lines import Line
 
 _TEST = r"(?P<name>\w\S*) \((?P<owner>[\w.]+)\)(?: (?P<subtest>[(\[].*[)\]]))?"
@@ -29,13 +30,12 @@ class Unittest(Reader):
 
     def read(self, line: Line) -> None:
         if heading := _HEADING.match(line.text):
-            body = [
-                text for text in self.report(line, line.following(), _END) if not text.startswith("-" * 60)
-            ]
+            report = self.claim(line, until(_END, line.following()))
+            body = [text for text in report if not text.startswith("-" * 60)]
             message = raised(body) or paragraph(body) or line.text.partition(":")[0].capitalize()
             self.note(_test(heading), self.ledger.error(message, body, heading["subtest"] or ""))
         elif (progress := _PROGRESS.match(line.text)) and progress["word"] != "ok":
-            self.ledger.cover(line.number, line.number)
+            self.claim(line)
             self.note(_test(progress))
         elif _TOTALS.match(line.text) and (line.text.startswith("FAILED") or _follows_count(line)):
             self.close(line, sum(map(int, _COUNTS.findall(line.text))))
@@ -51,4 +51,4 @@ def _test(match: re.Match[str]) -> str:
 
 
 def _follows_count(line: Line) -> bool:
-    return b"Ran " in line.data[max(0, line.start - 200) : line.start]
+    return any(earlier.text.startswith("Ran ") for earlier in islice(line.preceding(), 2))

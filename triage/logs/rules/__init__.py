@@ -164,4 +164,4 @@ def spellings(rule: Rule) -> set[str]:
 
 
 def has_text(rule: Rule, line: str) -> bool:
-    return not rule.text or any(text in line for text in spellings(rule))
+    return not rule.text or any(text in f"\n{line}\n" for text in spellings(rule))

@@ -10,7 +10,7 @@ import torch
 
 from qtest.defects.isolation import isolated
 from qtest.defects.record import Defect
-from qtest.defects.symptoms import Failure, Raises, Symptom, Wrong
+from qtest.defects.symptoms import Failure, Mutates, Raises, Symptom, Wrong
 
 
 class Status(StrEnum):
@@ -55,8 +55,8 @@ def is_live(defect: Defect, engine: str) -> bool:
 
 
 def _resembles(failure: Failure, symptom: Symptom) -> bool:
-    """A replay asserts in its own words, so the bounds on a wrong result do not apply to it."""
-    return failure.kind is Wrong if isinstance(symptom, Wrong) else symptom.covers(failure)
+    """A replay asserts in its own words, so only torch's own messages are held to the pattern."""
+    return failure.kind is type(symptom) if isinstance(symptom, Wrong | Mutates) else symptom.covers(failure)
 
 
 def _attempt(defect: Defect, engine: str, trigger: bool) -> Failure | None:

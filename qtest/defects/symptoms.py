@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
@@ -15,6 +15,10 @@ REFUSALS = (RuntimeError, ValueError, TypeError, IndexError)
 
 class Accepted(AssertionError):
     """Invalid input raised nothing."""
+
+
+class Mutated(AssertionError):
+    """An input was changed."""
 
 
 @contextmanager
@@ -45,12 +49,14 @@ class Symptom:
 class Wrong(Symptom):
     """A wrong result, or a failed assertion of a suite.
 
-    Two fields keep an operator's excused samples under test. ``steps`` bounds the error. ``like`` takes
-    the arguments of the operator's reference and says what the defective kernel computes instead.
+    Three fields keep an operator's excused samples under test. ``steps`` bounds the error. ``like`` is
+    a reference for what the defective kernel computes instead. ``as_if`` takes the case and returns the
+    arguments that the kernel mistakes, as it sees them.
     """
 
     steps: float = math.inf
     like: Callable[..., Any] | None = None
+    as_if: Callable[[Any], Mapping[str, Any]] | None = None
     label = "wrong result"
 
     def covers(self, failure: "Failure") -> bool:
@@ -95,6 +101,8 @@ class Failure:
             return cls(Crashes, str(error))
         if isinstance(error, Accepted):
             return cls(Accepts, str(error))
+        if isinstance(error, Mutated):
+            return cls(Mutates, str(error))
         if isinstance(error, AssertionError):
             return cls(Wrong, str(error))
         return cls(Raises, f"{type(error).__name__}: {error}")

@@ -1,8 +1,12 @@
 """Shorthand for replays, which state their tensors as the stored integers."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
+
+from qtest.defects.symptoms import Mutated
 
 quantized = torch.ops.quantized
 
@@ -33,3 +37,14 @@ def assert_holds(tensor: torch.Tensor, expected: list[float]) -> None:
     values = (tensor.int_repr() if tensor.is_quantized else tensor).flatten().tolist()
     if [round(value, 3) for value in values] != expected:
         raise AssertionError(f"got {values}, expected {expected}")
+
+
+@contextmanager
+def must_keep(tensor: torch.Tensor) -> Iterator[None]:
+    """Requires the block to leave ``tensor`` as it was."""
+    before = tensor.clone()
+    yield
+    if not torch.equal(tensor, before):
+        raise Mutated(
+            f"{before.dequantize().flatten().tolist()} became {tensor.dequantize().flatten().tolist()}"
+        )

@@ -69,7 +69,7 @@ class Axes:
         for changes in (free, tensors, *({name: value} for name, value in scalars.items())):
             if changes:
                 earlier[f"a call with another {', '.join(changes)}"] = Earlier(operator.call, changes)
-        earlier |= {sibling: Earlier(sibling, {}) for sibling in operator.siblings}
+        earlier |= {sibling: Earlier(sibling, {}, is_sibling=True) for sibling in operator.siblings}
         for name, call in earlier.items():
             yield replace(case, name=f"after {name}", earlier=call)
 

@@ -1,7 +1,7 @@
 """The ways in which the same values can lie in memory."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -60,3 +60,16 @@ LAYOUTS = {
     ),
 }
 UNUSUAL_LAYOUTS = tuple(name for name in LAYOUTS if name != "contiguous")
+
+
+def is_scattered(tensor: Tensor | None) -> bool:
+    """Whether its strides are those of neither a contiguous nor a channels-last tensor."""
+    return tensor is not None and tensor.layout in ("transposed", "strided")
+
+
+def read_as_dense(tensor: Tensor) -> Tensor:
+    """What a kernel sees if it takes the memory of a scattered tensor for a contiguous one."""
+    if not is_scattered(tensor):
+        return tensor
+    memory = LAYOUTS[tensor.layout].store(tensor.values).ravel()
+    return replace(tensor, values=memory[: tensor.values.size].reshape(tensor.shape))

@@ -4,7 +4,7 @@ import tempfile
 import textwrap
 from collections.abc import Sequence
 
-from qtest.operators.judge import Fault
+from qtest.operators.faults import Fault
 from qtest.operators.program import script
 from qtest.operators.record import Operator
 

@@ -9,7 +9,7 @@ from typing import Any
 from qtest.defects.record import Defect
 from qtest.defects.symptoms import Symptom
 from qtest.operators.draw import QPARAMS, SHAPES, Setting
-from qtest.operators.layouts import UNUSUAL_LAYOUTS
+from qtest.operators.layouts import LAYOUTS
 from qtest.operators.tensors import Tensor
 
 Arguments = Mapping[str, Any]
@@ -21,6 +21,7 @@ class Earlier:
 
     call: str
     arguments: Arguments
+    is_sibling: bool = False
 
 
 @dataclass(frozen=True)
@@ -105,7 +106,7 @@ class Operator:
         if not self.dtypes:
             raise ValueError(f"{self.name}: `dtypes` is empty, so nothing would run")
         for entry in self.without:
-            if entry.rpartition(":")[2] not in (*SHAPES, *QPARAMS, *UNUSUAL_LAYOUTS):
+            if entry.rpartition(":")[2] not in (*SHAPES, *QPARAMS, *LAYOUTS):
                 raise ValueError(
                     f"{self.name}: `without` names {entry!r}, which is no shape, qparams or layout"
                 )

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import pytest
+import torch
 
 import qtest
 from parametrize import parametrize
@@ -71,13 +72,14 @@ def _template(axis: str, workers: dict[str, Kernels]) -> Callable[..., None]:
 def check(operator: Operator, axis: str, backend: Backend, kernels: Kernels) -> None:
     __tracebackhide__ = True
     qtest.label(op=operator.name)
-    if not operator.is_on(backend.engine):
+    engine = torch.backends.quantized.engine
+    if not operator.is_on(engine):
         pytest.skip(f"unsupported: {backend.name} has no {operator.name}")
     cases = getattr(Axes(operator, int(qtest.rng().integers(2**63))), axis)()
-    verdict = Judge(operator, backend.engine, kernels).judge(cases)
+    verdict = Judge(operator, engine, kernels).judge(cases)
     if verdict.faults:
-        raise AssertionError(failure_message(operator, backend.name, backend.engine, verdict.faults))
+        raise AssertionError(failure_message(operator, backend.name, engine, verdict.faults))
     if known := ", ".join(sorted({defect.id for _, defect in verdict.known})):
         qtest.label(known_defect=known)
-        if not verdict.passed:
+        if not verdict.passed and not verdict.limited:
             pytest.xfail(f"every sample shows a known defect: {known}")

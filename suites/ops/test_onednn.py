@@ -1,0 +1,7 @@
+from qtest.operators.suite import instantiate_operator_tests
+from qtest.operators.tables import onednn
+
+
+@instantiate_operator_tests(onednn.OPERATORS)
+class TestOnednnOperators:
+    pass

@@ -122,7 +122,7 @@ class reparametrize(Parametrizer):
         for index, name in enumerate(inner.names):
             row = inner.row(index)
             for new_name, arguments in filter(None, self.adapter_fn(name, dict(row.arguments)) or ()):
-                adapted.append((f"{new_name}", Row(dict(arguments), row.decorators)))
+                adapted.append((f"{new_name}", row._replace(arguments=dict(arguments))))
         if not adapted:
             raise site.error("reparametrize excluded every case")
         return Axis.of(adapted)
@@ -148,7 +148,7 @@ def _snapshot(values: Iterable[Any]) -> Iterable[Any]:
 
 
 def _is_entry(kind: type) -> bool:
-    return issubclass(kind, subtest) or (kind.__name__, kind.__module__[:7]) == ("ParameterSet", "_pytest")
+    return issubclass(kind, subtest) or (kind.__name__ == "ParameterSet" and "pytest" in kind.__module__)
 
 
 def _in_order(values: object) -> list[Any]:

@@ -148,6 +148,7 @@ class Family:
         arguments = self._merge(rows)
         unwanted = self._target.offered.difference(self._signature.parameters)
         passed = {name: value for name, value in arguments.items() if name not in unwanted}
+        shared = tuple(name for row in rows for name in row.shared)
 
         # Many decorators mark the function that they are given, so each case gives them a new one.
         decorated = wrap(self.site.function)
@@ -156,7 +157,7 @@ class Family:
             for decorator in row.decorators(arguments):
                 decorated = self._decorate(decorated, decorator, index)
 
-        case = wrap(decorated, lambda args, kwargs: kwargs.update(isolated(passed)))
+        case = wrap(decorated, lambda args, kwargs: kwargs.update(isolated(passed, shared)))
         # inspect finds the signature one step down, where -k does not match it against "sign".
         vars(case).pop("__signature__", None)
         vars(decorated)["__signature__"] = self._left_for_fixtures(tuple(passed), _mock_arguments(decorated))

@@ -3,7 +3,7 @@
 import inspect
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self, TypeVar, cast
 
@@ -22,6 +22,8 @@ class Row(NamedTuple):
 
     arguments: Arguments
     decorators: Callable[[Arguments], Iterable[Decorator]] = lambda arguments: ()
+    # Arguments that each case gets as they are, rather than a copy.
+    shared: Collection[str] = ()
 
 
 class Axis(NamedTuple):

@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
+from importlib import metadata
 
 ENTRY_POINTS = "qtest.backends"
 INSTALL_TORCH = "pip install 'qtest[torch]'"
@@ -103,10 +104,15 @@ class Registry:
             )
         self._backends[backend.name] = backend
 
+    def names(self) -> list[str]:
+        """Loads no entry point, so it is safe while a vendor's module is itself being imported."""
+        return list(dict.fromkeys([*self._backends, *map(_name_of, self._entry_points)]))
+
     def all(self) -> dict[str, Backend]:
         if not self._loaded:
             self._loaded = True
-            self._load_entry_points()
+            for entry in self._entry_points:
+                self.add(_load(entry))
         return dict(self._backends)
 
     def defaults_for(self, cls: type) -> list[str]:
@@ -115,22 +121,28 @@ class Registry:
         self._first_user = self._first_user or cls.__name__
         return names
 
-    def _load_entry_points(self) -> None:
-        from importlib.metadata import entry_points
-
-        for entry in sorted(entry_points(group=ENTRY_POINTS), key=lambda entry: entry.name):
-            try:
-                backend = entry.load()
-                if not isinstance(backend, Backend):
-                    raise TypeError(f"it is {backend!r}, not a qtest.Backend")
-            except Exception as error:
-                backend = _unloadable(entry.name, f"{entry.value} cannot be loaded: {error}")
-            self.add(backend)
+    @cached_property
+    def _entry_points(self) -> list[metadata.EntryPoint]:
+        return sorted(metadata.entry_points(group=ENTRY_POINTS), key=_name_of)
 
 
-def _unloadable(name: str, reason: str) -> Backend:
+def _name_of(entry: metadata.EntryPoint) -> str:
+    return re.sub(r"\W", "_", entry.name)
+
+
+def _load(entry: metadata.EntryPoint) -> Backend:
     """A vendor's package that fails to import is a missing backend, not the end of every other test."""
-    return Backend(re.sub(r"\W", "_", name), probe=lambda: reason)
+    name = _name_of(entry)
+    try:
+        backend = entry.load()
+    except Exception as error:
+        reason = f"{entry.value} cannot be loaded: {error}"
+        return Backend(name, probe=lambda: reason)
+    if not isinstance(backend, Backend) or backend.name != name:
+        raise ValueError(
+            f"the entry point {entry.value} must be a qtest.Backend named {name!r}, not {backend!r}"
+        )
+    return backend
 
 
 REGISTRY = Registry()

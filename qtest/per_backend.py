@@ -76,8 +76,8 @@ def missing_message(backend: Backend) -> str | None:
 
 @contextmanager
 def running_on(backend: Backend) -> Iterator[None]:
-    with running.changed(device_type=backend.device_type), backend.activated():
-        running.seed_global_generators()
+    with running.changed(backend=backend), backend.activated():
+        running.seed_global_generators(backend.device_type)
         yield
 
 
@@ -89,12 +89,12 @@ def _switch_around_run(cls: type[unittest.TestCase]) -> None:
     def run_on_backend(self: unittest.TestCase, result: Any = None) -> Any:
         name = self._testMethodName
         backend = backend_of(getattr(self, name, None))
-        test_id = f"{_file_stem(type(self))}.{type(self).__qualname__}.{name}"
-        if backend is None or running.state().test == test_id:
+        if backend is None or running.state().backend is backend:
             return run(self, result)
         if message := missing_message(backend):
             setattr(self, name, unittest.skip(message)(getattr(self, name)))
             return run(self, result)
+        test_id = f"{_file_stem(type(self))}.{type(self).__qualname__}.{name}"
         with running.changed(test=test_id, properties=[]), running_on(backend):
             return run(self, result)
 

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     import numpy as np
 
+    from qtest.backends import Backend
+
 
 @dataclass(frozen=True)
 class State:
@@ -20,7 +22,7 @@ class State:
     seed: int = 0
     # File stem, class and name: the same from any folder, in any worker and under either runner.
     test: str | None = None
-    device_type: str | None = None
+    backend: "Backend | None" = None
     properties: list[tuple[str, object]] = field(default_factory=list)
 
 
@@ -60,7 +62,7 @@ def label(**labels: object) -> None:
     properties[:] = [*(pair for pair in properties if pair[0] not in labels), *labels.items()]
 
 
-def seed_global_generators() -> None:
+def seed_global_generators(device_type: str) -> None:
     """Seeds Python, NumPy and torch from the running test's id, so that any case replays alone."""
     import torch
 
@@ -68,7 +70,7 @@ def seed_global_generators() -> None:
     random.seed(seed)
     if numpy := sys.modules.get("numpy"):
         numpy.random.seed(seed % 2**32)
-    if _state.device_type == "cpu":
+    if device_type == "cpu":
         torch.default_generator.manual_seed(seed)  # torch.manual_seed also records a stack per device.
     else:
         torch.manual_seed(seed)

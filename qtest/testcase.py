@@ -2,6 +2,7 @@
 
 import unittest
 from collections.abc import Mapping
+from numbers import Number
 from typing import Any
 
 
@@ -10,13 +11,15 @@ class TestCase(unittest.TestCase):
 
     def assertEqual(self, first: Any, second: Any, msg: Any = None, **options: Any) -> None:
         """Takes ``atol``, ``rtol``, ``equal_nan``, ``exact_dtype`` and ``exact_device``, as torch's does."""
-        if _both(first, second, Mapping) and first.keys() == second.keys():
+        if _both(first, second, Mapping):
+            super().assertEqual(first.keys(), second.keys(), msg)
             for key in first:
                 self.assertEqual(first[key], second[key], msg, **options)
-        elif _both(first, second, (list, tuple, range)) and len(first) == len(second):
+        elif _both(first, second, (list, tuple, range)):
+            super().assertEqual(len(first), len(second), msg or "the lengths differ")
             for left, right in zip(first, second, strict=True):
                 self.assertEqual(left, right, msg, **options)
-        elif _is_array(first) or _is_array(second) or _both(first, second, (int, float, complex)):
+        elif _are_numeric(first, second, tolerance="atol" in options):
             _assert_close(first, second, msg, **options)
         else:
             super().assertEqual(first, second, msg)
@@ -39,6 +42,13 @@ def _is_array(value: object) -> bool:
     return hasattr(value, "__array__") and not isinstance(value, type | str)
 
 
+def _are_numeric(first: object, second: object, tolerance: bool) -> bool:
+    """Whether to compare within a tolerance. Two integers are compared exactly unless one is given."""
+    if _is_array(first) or _is_array(second):
+        return all(_is_array(value) or isinstance(value, Number | list | tuple) for value in (first, second))
+    return _both(first, second, Number) and (tolerance or not _both(first, second, int))
+
+
 def _assert_close(
     first: Any,
     second: Any,
@@ -55,6 +65,8 @@ def _assert_close(
     arrays = _is_array(first), _is_array(second)
     if any(arrays):
         first, second = _as_tensor(first, like=second), _as_tensor(second, like=first)
+    else:
+        first, second = first + 0, second + 0  # assert_close takes no bool beside a number.
     torch.testing.assert_close(
         first,
         second,

@@ -87,13 +87,13 @@ def _skip_when(holds: Callable[[str, object], bool], reason: str) -> Decorator:
 
 
 def _device_type(args: tuple[Any, ...]) -> str:
-    found = (getattr(args[0], "device_type", None) if args else None) or running.state().device_type
-    if found is None:
-        raise ParametrizeError(
-            "this test depends on its device type, but has none: pass its class to "
-            "instantiate_device_type_tests or instantiate_backend_tests"
-        )
-    return found
+    for source in (*args[:1], running.state().backend):
+        if found := getattr(source, "device_type", None):
+            return str(found)
+    raise ParametrizeError(
+        "this test depends on its device type, but has none: pass its class to "
+        "instantiate_device_type_tests or instantiate_backend_tests"
+    )
 
 
 @contextmanager

@@ -76,9 +76,8 @@ def _name(op: Any) -> str:
 
 
 def _row(site: Site, op: Any, dtype: Any) -> Row:
-    return Row(
-        {"op": op} if dtype is None else {"op": op, "dtype": dtype}, partial(_decorators, site, op, dtype)
-    )
+    arguments = {"op": op} if dtype is None else {"op": op, "dtype": dtype}
+    return Row(arguments, partial(_decorators, site, op, dtype), shared=["op"])
 
 
 def _decorators(site: Site, op: Any, dtype: Any, arguments: Arguments) -> list[Decorator]:

@@ -39,7 +39,7 @@ def pytest_itemcollected(item: pytest.Item) -> None:
 def pytest_collection_modifyitems(
     session: pytest.Session, config: pytest.Config, items: list[pytest.Item]
 ) -> None:
-    known = REGISTRY.all()
+    known = REGISTRY.names()
     for name in config.getoption("qtest_require_backend", None) or ():
         if name not in known:
             raise pytest.UsageError(f"--qtest-require-backend: {name!r} is none of {', '.join(known)}")
@@ -76,7 +76,7 @@ def _qtest_backend(request: pytest.FixtureRequest) -> Iterator[None]:
 
 def _register_backend_markers(config: pytest.Config) -> None:
     marked = config.stash.setdefault(_MARKED, set())
-    for name in REGISTRY.all():
+    for name in REGISTRY.names():
         if name not in marked:
             marked.add(name)
             config.addinivalue_line("markers", f"{name}: a test generated for the {name} backend")

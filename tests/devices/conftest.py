@@ -1,0 +1,1 @@
+from tests.parametrize.conftest import project  # noqa: F401

@@ -34,6 +34,8 @@ _PRIVATE_KEY = re.compile(
 )
 
 _RULES = (
+    # The rest of a private key whose first line was cut off.
+    _rule("key-----", r"[A-Za-z0-9+/]{60,}=*"),
     _rule("ghp_ gho_ ghu_ ghs_ ghr_", r"gh[pousr]_(?:\d+_eyJ[\w.-]+|[A-Za-z0-9]{20,})"),
     _rule("github_pat_", r"github_pat_\w{20,}"),
     _rule("akia asia", r"(?<![A-Z0-9])A[KS]IA[A-Z0-9]{16}(?![A-Z0-9])"),
@@ -63,10 +65,11 @@ _RULES = (
     # Elsewhere `token = tokens[0]` is code, so the value has to be long and to hold a digit.
     _rule(
         "token secret pass credential key",
-        r"(?=[A-Za-z_+/.=-]{0,64}\d)[\w+/.=-]{12,}+(?![(\[])",
+        r"(?=[A-Za-z_+/.-]{0,64}\d)[\w+/.-]{12,}+(?![(\[])=*",
         after=rf"""(?i:{_NAMES})["']? ?[:=] ?["']?""",
     ),
 )
+_HINTS = {hint for rule in _RULES for hint in rule.hints}
 
 
 def mask(text: str) -> str:
@@ -74,8 +77,9 @@ def mask(text: str) -> str:
     if "PRIVATE KEY" in text:
         text = _PRIVATE_KEY.sub(_mask_key, text)
     lowered = text.lower()
-    for hints, pattern in _RULES:
-        if any(hint in lowered for hint in hints):
+    found = set(filter(lowered.__contains__, _HINTS))
+    for hints, pattern in _RULES if found else ():
+        if not found.isdisjoint(hints):
             text = pattern.sub(rf"\g<keep>{MASK}", text)
     return text
 

@@ -16,8 +16,7 @@ from triage.errors import InputError
 from triage.github.api import Api
 from triage.github.client import ApiError, RateLimited
 from triage.github.models import Artifact
-from triage.readers.folder import RUN_FILE, read_run_file
-from triage.readers.folder import inside as inside
+from triage.readers.folder import RUN_FILE, inside, read_run_file
 
 _EXPANSION = 20
 

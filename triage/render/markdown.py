@@ -10,7 +10,6 @@ from triage.render.phrases import (
     TITLES,
     changed_tests,
     commits,
-    count,
     headline,
     standing,
     totals,

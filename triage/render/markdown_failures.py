@@ -75,7 +75,7 @@ def _evidence(failure: Failure) -> str:
 
 
 def _excerpt(failure: Failure) -> str:
-    error = next((error for attempt in failure.tries for error in attempt.errors), None)
+    error = failure.error
     if failure.finding and not (error and error.detail):
         return block(_numbered(failure.finding))
     lines = printable(error.detail if error else "", 20_000).strip("\n").splitlines()[-_EXCERPT_LINES:]

@@ -1,0 +1,104 @@
+"""``qtest bot``: triages a pull request's checks and keeps its one comment current."""
+
+import os
+import re
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+import click
+
+from qtest.cli.options import HISTORY_HELP
+from triage.errors import InputError
+
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+@click.command()
+@click.option("--repo", envvar="GITHUB_REPOSITORY", show_envvar=True, required=True, metavar="OWNER/NAME")
+@click.option("--sha", help="The head commit. Default: that of the workflow's event.")
+@click.option("--pr", type=click.IntRange(min=1), help="A pull request's number, instead of a commit.")
+@click.option(
+    "--api-url",
+    envvar="GITHUB_API_URL",
+    show_envvar=True,
+    default="https://api.github.com",
+    show_default=True,
+)
+@click.option("--history", metavar="H", help=HISTORY_HELP)
+@click.option("--config", type=_FILE, help="Use this file instead of the default branch's qtest.toml.")
+@click.option(
+    "--login", help="The name that the token comments under, such as my-app[bot]. Only apps need it."
+)
+@click.option("--rerun", is_flag=True, help="Rerun the jobs whose status is rerun.")
+@click.option("--dry-run", is_flag=True, help="Print the comment, and write nothing to GitHub.")
+@click.option("--out", type=click.Path(file_okay=False, path_type=Path), help="Keep the run folders here.")
+def command(
+    repo: str,
+    sha: str | None,
+    pr: int | None,
+    api_url: str,
+    history: str | None,
+    config: Path | None,
+    login: str | None,
+    rerun: bool,
+    dry_run: bool,
+    out: Path | None,
+) -> None:
+    """Triage a pull request and keep its one comment current.
+
+    The token comes from GITHUB_TOKEN or GH_TOKEN. The exit code is 0 whatever the verdict.
+    """
+    from triage.github.api import Api
+    from triage.github.bot import Bot
+    from triage.github.client import Client
+    from triage.github.project import load_project
+    from triage.history import open_history
+
+    if not re.fullmatch(r"[\w-]+/[\w.-]+", repo, re.ASCII):
+        raise InputError(f"the repository {repo!r} is not like OWNER/NAME")
+    if sha and pr:
+        raise InputError("give --sha or --pr, not both")
+    if out and out.exists() and any(out.iterdir()):
+        raise InputError(f"{out}: not empty; give --out a new folder")
+    commit = "" if pr else _commit(sha)
+
+    with (
+        closing(Client(api_url, _token())) as client,
+        tempfile.TemporaryDirectory(prefix="qtest-") as scratch,
+    ):
+        api = Api(client, repo)
+        bot = Bot(
+            api, load_project(api, config), open_history(history), out or Path(scratch), dry_run, rerun, login
+        )
+        for visit in bot.visit_pull(pr) if pr else bot.visit_commit(commit):
+            click.echo(visit.outcome, err=True)
+            if visit.draft and dry_run:
+                click.echo(visit.draft.body().encode())
+            elif visit.draft:
+                _add_step_summary(visit.draft.text)
+
+
+def _token() -> str:
+    token = (os.environ.get("GITHUB_TOKEN") or os.environ.get("GH_TOKEN") or "").strip()
+    if not token:
+        raise InputError("no token: set GITHUB_TOKEN or GH_TOKEN")
+    return token
+
+
+def _commit(sha: str | None) -> str:
+    from triage.github.event import commit_of
+
+    if not sha and (event := os.environ.get("GITHUB_EVENT_PATH")):
+        sha = commit_of(Path(event))
+    if not sha:
+        raise InputError("no commit to triage: give --sha or --pr")
+    if not re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", sha.lower()):
+        raise InputError(f"{sha!r} is not a full commit hash; GitHub finds no runs by a short one")
+    return sha.lower()
+
+
+def _add_step_summary(text: str) -> None:
+    if path := os.environ.get("GITHUB_STEP_SUMMARY"):
+        with open(path, "a", encoding="utf-8") as summary:
+            summary.write(f"{text}\n")

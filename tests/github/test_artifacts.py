@@ -1,0 +1,165 @@
+"""Artifacts: whose they are, and how little they are trusted."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.github.scenes import MYPY, NETWORK, WRONG, log, sections, status
+from tests.github.world import junit, sha, zipped
+
+pytestmark = pytest.mark.usefixtures("pull")
+
+
+def run_folder(report, job="test", config="x86", junit_path="junit.xml", **claims):
+    entry = {"name": job, "config": config, "conclusion": "success", "junit": [junit_path]}
+    return {
+        "run.json": json.dumps({"id": 1, "commit": "abc", "jobs": [entry], **claims}),
+        "junit.xml": report,
+    }
+
+
+def written(bot, folder):
+    bot("--dry-run", "--out", folder)
+    return json.loads((folder / "7/head/run.json").read_text())
+
+
+@pytest.mark.parametrize(
+    ("artifact", "jobs"),
+    [
+        ("results-3.1", ["test (3.1)", "test (3.11)", "lint"]),
+        ("junit-x86-2-2", ["test (x86, 2, 2)", "test (x86, 1, 2)", "test (arm, 2, 2)"]),
+        ("junit-1-2", ["test (1, 2)", "test (2, 1)"]),
+        ("unit", ["unit", "unit-windows"]),
+        ("junit", ["tests", "lint"]),
+    ],
+)
+def test_an_artifact_goes_to_the_job_that_it_is_named_after(github, bot, tmp_path, artifact, jobs):
+    run = github.run("fix")
+    for name in sorted(jobs):
+        run.job(name)
+    run.artifact(artifact, {"deep/down/report.xml": junit(test_add=None), "coverage.xml": "<coverage/>"})
+    reporting = [(job["name"], len(job["junit"])) for job in written(bot, tmp_path)["jobs"] if "junit" in job]
+    assert reporting == [(jobs[0], 1)]
+
+
+def test_an_artifact_that_fits_several_jobs_is_judged_alone_and_excuses_none_of_them(github, comment):
+    run = github.run("fix")
+    run.job("test (a)", "failure", log(MYPY))
+    run.job("test (b)")
+    run.artifact("results", {"junit.xml": junit(test_add=WRONG)})
+    body = comment()
+    assert sections(body) == {"New": 2}
+    assert "Job `artifact results`" in body
+
+
+def test_artifacts_of_one_name_are_told_apart_by_their_time(github, comment):
+    run = github.run("fix")
+    run.job("test", "failure", log(), junit(test_add=WRONG))
+    run.next_attempt("test")
+    run.job("test", report=junit(test_add=None))
+    body = comment()
+    assert (status(body), sections(body)) == ("pass", {"Flaky": 1})
+    assert "(1 confirmed)" in body
+
+
+def test_the_shards_of_a_config_are_compared_together(github, comment):
+    github.trunk_files["qtest.toml"] = '[bot.configs]\n"test (*)" = "linux"'
+    base, head = github.run("main"), github.run("fix")
+    base.job("test (1)", "failure", log(), junit(test_add=WRONG))
+    base.job("test (2)", report=junit(test_mul=None))
+    head.job("test (1)", report=junit(test_mul=None))
+    head.job("test (2)", "failure", log(), junit(test_add=WRONG))
+    assert sections(comment()) == {"Broken on trunk": 1}
+
+
+def test_what_an_artifact_claims_about_the_run_is_ignored(github, bot, tmp_path):
+    run = github.run("fix")
+    run.job("test", "failure", log(MYPY))
+    claims = {"pull_request": 99, "base": "0" * 40, "changed_files": ["tests/test_ops.py"]}
+    run.artifact("anything", run_folder(junit(test_add=None), **claims))
+    found = written(bot, tmp_path)
+    assert (found["commit"], found["base"], found["pull_request"]) == (sha("head"), sha("first"), 7)
+    assert found["changed_files"] == ["quant/ops.py"]
+    assert [(job["conclusion"], job["config"]) for job in found["jobs"]] == [("failure", "x86")]
+
+
+def test_an_attempt_that_uploaded_nothing_keeps_its_config(github, comment):
+    run = github.run("fix")
+    run.job("test", "failure", log(NETWORK))
+    run.next_attempt("test")
+    run.job("test")
+    run.artifact("run-attempt-2", run_folder(junit(test_add=None)))
+    body = comment()
+    assert (status(body), sections(body)) == ("pass", {"Infrastructure": 1})
+
+
+def test_a_pending_job_is_not_taken_for_one_that_did_not_run(github, comment):
+    base = github.run("main")
+    base.job("test")
+    base.artifact("run", run_folder(junit(test_add=None)))
+    github.run("fix").job("test", None)
+    assert sections(comment()) == {"Unfinished jobs": 1}
+
+
+@pytest.mark.parametrize(
+    ("content", "fields", "cause"),
+    [
+        ({"junit.xml": ""}, {"expired": True}, "it has expired"),
+        ({"junit.xml": ""}, {"digest": "sha256:00"}, "does not match its digest"),
+        ({"junit.xml": ""}, {"size_in_bytes": 10**9}, "max_artifact_megabytes"),
+        (b"\0" * 1_000_001, {"size_in_bytes": 1}, "larger than the limit"),
+        (zipped({"junit.xml": " " * 21_000_000}), {}, "expands to"),
+        (b"no archive", {}, "not a readable zip"),
+        (run_folder("", junit_path="../../logs/1.log"), {}, "leaves the run folder"),
+        (run_folder("", schema=99), {}, "has schema 99"),
+    ],
+    ids=["expired", "digest", "large", "larger than listed", "expands", "no zip", "path", "newer"],
+)
+def test_a_failed_job_with_an_unreadable_artifact_is_not_excused(github, comment, content, fields, cause):
+    github.trunk_files["qtest.toml"] = "[bot]\nmax_artifact_megabytes = 1"
+    for branch in ("main", "fix"):
+        run = github.run(branch)
+        run.job("test", "failure", log(), junit(test_add=WRONG))
+    run.artifact("more-results", content, **fields)
+    body = comment()
+    assert (status(body), sections(body)) == ("fail", {"Unexplained": 1, "Broken on trunk": 1})
+    assert cause in body
+    assert comment() == body
+
+
+def test_artifacts_that_are_not_wanted_are_not_downloaded(github, comment):
+    github.trunk_files["qtest.toml"] = '[bot]\nartifacts = ["junit-*"]'
+    run = github.run("fix")
+    run.job("test", report=junit(test_add=None))
+    run.artifact("wheel", b"no archive")
+    assert "wheel" not in comment()
+    assert len(github.sent("/zip$")) == 1
+
+
+def test_the_folders_of_real_shards_are_used_in_full(github, comment, tmp_path):
+    tests = "".join(f"def test_{number}():\n    assert {number} != 3\n" for number in range(6))
+    (tmp_path / "test_small.py").write_text(tests)
+    run = github.run("fix")
+    for shard in (1, 2):
+        name, out = f"suites ({shard})", tmp_path / f"out{shard}"
+        command = [
+            "run",
+            "--out",
+            out,
+            "--shard",
+            f"{shard}/3",
+            "--retries",
+            "0",
+            "--job",
+            name,
+            "test_small.py",
+        ]
+        ran = subprocess.run([sys.executable, "-m", "qtest", *command], cwd=tmp_path, capture_output=True)
+        run.job(name, "failure" if ran.returncode else "success", log())
+        files = {path.name: path.read_bytes() for path in out.iterdir() if path.is_file()}
+        run.artifact(f"qtest-run-cpu-shard-{shard}-attempt-1", files)
+    body = comment()
+    assert "Missing" in sections(body), "only the journals know that there was a third shard"
+    assert "artifact" not in body

@@ -1,0 +1,152 @@
+"""Which checks the bot finds, and what it makes of them."""
+
+import json
+
+import pytest
+
+from tests.github.scenes import MYPY, NETWORK, WRONG, log, sections, status
+from tests.github.world import FORK, junit, sha
+
+pytestmark = pytest.mark.usefixtures("pull")
+
+
+def test_a_new_failure_is_shown_open_with_all_that_leads_to_it(github, comment):
+    github.run("main").job("test", report=junit(test_add=None, test_mul=None))
+    run = github.run("fix")
+    job = run.job("test", "failure", log(), junit(test_add=WRONG, test_new=None))
+
+    body = comment()
+
+    assert body.splitlines()[0] == "### ❌ 1 failure looks caused by this change"
+    assert f"Head `{sha('head')[:7]}` · Base `{sha('first')[:7]}`" in body
+    assert "<details open>\n<summary>❌ <b>New: 1</b>" in body
+    assert (
+        f"Job `test` · step `Run tests` · [log]({job['html_url']}) · [rerun]({run.fields['html_url']})"
+        in body
+    )
+    assert "Evidence: passed on the base" in body
+    assert WRONG in body
+    assert "```sh\npytest tests/test_ops.py::TestOps::test_add\n```" in body
+    assert "1 added, 1 removed" in body
+
+
+def test_a_project_with_nothing_but_logs_passes_when_its_jobs_do(github, comment):
+    github.run("fix").job("build")
+    assert comment().startswith("### ✅ All checks passed")
+
+
+def test_a_failure_is_explained_from_the_log_alone(github, comment):
+    github.run("fix").job("types", "failure", log(MYPY))
+    body = comment()
+    assert sections(body) == {"New": 1}
+    assert f"> 3  {MYPY}" in body
+
+
+def test_a_commit_that_nothing_checked_does_not_pass(comment):
+    assert status(comment()) == "fail"
+
+
+def test_only_the_logs_of_failed_jobs_are_fetched(github, bot):
+    run = github.run("fix")
+    for number in range(20):
+        run.job(f"build {number}", log=log())
+    failed = run.job("types", "failure", log(MYPY))
+    bot()
+    assert github.sent("/logs$") == [f"GET /repos/acme/quant/actions/jobs/{failed['id']}/logs"]
+    assert len(github.requests) <= 22
+
+
+def test_outside_checks_and_statuses_count(github, comment):
+    github.run("fix").job("build")
+    github.check_runs.append({"id": 1, "head_sha": sha("head"), "name": "coverage", "conclusion": "failure"})
+    github.statuses += [
+        (sha("head"), {"context": "rocm", "state": "error", "target_url": "https://ci.example/1"}),
+        (sha("head"), {"context": "docs", "state": "pending"}),
+        (sha("head"), {"context": "licence", "state": "success"}),
+    ]
+    body = comment()
+    assert sections(body) == {"Unexplained": 2, "Unfinished jobs": 1}
+    assert "https://ci.example/1" in body
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected", "words"),
+    [
+        ({"status": "queued"}, "rerun", "1 pending"),
+        ({"status": "completed", "conclusion": "action_required"}, "rerun", "1 awaiting approval"),
+        ({"status": "completed", "conclusion": "cancelled"}, "rerun", "1 cancelled"),
+        ({"status": "completed", "conclusion": "startup_failure"}, "fail", "Unexplained: 1"),
+    ],
+)
+def test_a_workflow_without_jobs_is_not_overlooked(github, comment, fields, expected, words):
+    github.run("fix").job("build")
+    github.run("fix", workflow="slow", **fields)
+    body = comment()
+    assert status(body) == expected
+    assert words in body
+
+
+def test_a_workflow_with_jobs_still_to_come_is_pending(github, comment):
+    run = github.run("fix")
+    run.job("build")
+    run.fields |= {"status": "in_progress", "conclusion": None}
+    assert status(comment()) == "rerun"
+
+
+def test_a_newer_run_of_a_workflow_replaces_the_older(github, comment):
+    github.run("fix").job("build", "cancelled")
+    github.run("fix").job("build")
+    assert status(comment()) == "pass"
+
+
+def test_a_run_that_was_skipped_hides_no_failure(github, comment):
+    github.run("fix").job("types", "failure", log(MYPY))
+    github.run("fix", status="completed", conclusion="skipped")
+    assert sections(comment()) == {"New": 1}
+
+
+@pytest.mark.parametrize("second", [{"workflow": "docs"}, {"event": "push"}, None])
+@pytest.mark.parametrize("failing_first", [True, False])
+def test_a_namesake_that_passes_is_no_retry(github, comment, second, failing_first):
+    first = github.run("fix")
+    runs = [first, first if second is None else github.run("fix", **second)]
+    for run, fails in zip(runs, (failing_first, not failing_first), strict=True):
+        run.job("check", "failure" if fails else "success", log(MYPY))
+    assert sections(comment()) == {"New": 1}
+
+
+def test_a_failure_under_both_push_and_pull_request_is_shown_once(github, comment):
+    for event in ("push", "pull_request"):
+        github.run("fix", event).job("test", "failure", log(), junit(test_add=WRONG))
+    assert sections(comment()) == {"New": 1}
+
+
+def test_runs_of_the_same_commit_for_another_fork_are_left_out(github, comment):
+    github.run("fix").job("types", "failure", log(MYPY))
+    github.run("fix", repository=FORK).job("types")
+    assert status(comment()) == "fail"
+
+
+def test_a_job_listed_again_without_being_rerun_is_one_try(github, bot, tmp_path):
+    run = github.run("fix")
+    run.job("types", "failure", log(MYPY))
+    run.job("build", "failure", log(NETWORK))
+    run.next_attempt("build")
+    run.job("build")
+    bot("--out", tmp_path)
+    jobs = json.loads((tmp_path / "7/head/run.json").read_text())["jobs"]
+    assert [(job["name"], job.get("attempt", 1)) for job in jobs] == [
+        ("build", 1),
+        ("build", 2),
+        ("types", 1),
+    ]
+
+
+def test_unstable_and_ignored_jobs_do_not_block(github, comment):
+    github.trunk_files["qtest.toml"] = 'unstable_jobs = ["rocm*"]\n[bot]\nignore_checks = ["greet*"]'
+    run = github.run("fix")
+    run.job("rocm (1)", "failure", log(MYPY))
+    run.job("greeting", "failure", log(MYPY))
+    body = comment()
+    assert (status(body), sections(body)) == ("pass", {"Quarantined": 1})
+    assert "greeting" not in body

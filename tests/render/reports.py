@@ -1,0 +1,63 @@
+"""Reports for the tests of the comment and of the HTML page."""
+
+from triage.assess import assess
+from triage.records import Cause, Error, Finding, Job, Outcome, Results, Run, Try
+from triage.report import Changes, Counts, Failure, Group, Past, Report, Skips, Status, Verdict
+
+TOKEN = "ghp_" + "a1B2" * 9
+HOSTILE = [
+    "@everyone and @acme/admins, see #1, GH-2 and acme/quant#3 :tada:",
+    "![x](https://evil.example/x.png) <img src=x onerror=alert(1)> [a](javascript:alert(1))",
+    "</details></summary></code></pre></script><script>alert(1)</script><!--",
+    "```\n# heading\n@everyone\n````\n~~~\n<h1>",
+    "`" * 300 + " @everyone <b>",
+    "\r# heading\r\n> quote\u2028- item\x00\x1b[31m\u202e",
+    "https://evil.example www.evil.example me@evil.example $x$ &#64;everyone \\",
+    '" onmouseover="alert(1)" \' {{ 7 * 7 }} \ud800',
+    "1. item",
+    " ",
+]
+
+
+def failed(message, detail=""):
+    return Try(Outcome.FAILED, 0.5, (Error(message, detail),))
+
+
+def report_of(results, **job):
+    """The real triage of one job of a pull request."""
+    jobs = (Job("test", "cpu", "failure", results, **job),)
+    return assess(Run("1", "9919fd9", jobs, pull_request=7))
+
+
+def saturated(text, size=1, url="https://ci.example/1"):
+    """A report with every verdict and section, in which ``text`` fills every field that a run can set."""
+    error = Error(text, text, text)
+    attempt = Try(Outcome.FAILED, 1.0, (error,), text, text)
+    results = Results(
+        tries={text: [attempt]}, labels={text: dict.fromkeys(("op", "backend", "known_defect"), text)}
+    )
+    job = Job(text, text, "failure", results, step=text, url=url)
+    texts = dict.fromkeys(("reason", "headline", "warning", "reproduce"), text)
+    evidence = (
+        {"test": text, "tries": (attempt,), "error": error, "past": (Past(text, "passed"),)},
+        {"test": None, "finding": Finding(2, text, Cause.OTHER, (text,) * 3, 1, text)},
+    )
+    groups = [
+        Group(
+            (Failure(job, verdict=verdict, confirmed=False, status=Status.FAIL, **texts, **each),) * 5,
+            (text,),
+        )
+        for verdict in Verdict
+        for each in evidence
+    ]
+    tests = ((text, text),) * size
+    return Report(
+        Run(text, text, (job,), text, 7, text),
+        Status.FAIL,
+        Counts(100_000, 95_000, 5_000, 0, 0),
+        tuple(groups) * size,
+        waiting=(Job(text, text, None, Results(), url=url),) * size,
+        changes=Changes(tests, tests, tests, (text,) * size),
+        skips=(Skips(text, text, 1),),
+        notes=(text,) * size,
+    )

@@ -1,0 +1,233 @@
+"""HTTP for GitHub's REST API: retries, rate limits, pages and downloads. It knows no endpoint."""
+
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+from time import monotonic, sleep, time
+from typing import TypeVar
+from urllib.parse import urlsplit
+
+import msgspec
+import requests
+
+from triage.errors import InputError
+from triage.render.phrases import printable
+
+API_VERSION = "2022-11-28"
+TRIES = 5
+TIMEOUT_SECONDS = 30.0
+MAX_WAIT_SECONDS = 15 * 60
+MAX_PAGES = 300
+_WRITE_INTERVAL_SECONDS = 1.0
+
+T = TypeVar("T")
+Query = Mapping[str, str | int]
+
+
+class ApiError(InputError):
+    """One request failed for good. Callers that can do without its answer catch this."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class NoAnswer(ApiError):
+    """The connection or the server failed, so a write may or may not have happened."""
+
+
+class RateLimited(InputError):
+    """No ``ApiError``, because carrying on would publish a verdict on half the evidence."""
+
+
+class _Problem(msgspec.Struct):
+    message: str
+
+
+class _Session(requests.Session):
+    """Sends the token to the API's host alone, and never lets ``~/.netrc`` replace it."""
+
+    def __init__(self, token: str) -> None:
+        super().__init__()
+        self.auth = lambda request: request
+        self.headers.update(
+            {
+                "Accept": "application/vnd.github+json",
+                "Authorization": f"Bearer {token}",
+                "User-Agent": "qtest",
+                "X-GitHub-Api-Version": API_VERSION,
+            }
+        )
+
+    def rebuild_auth(self, prepared_request: requests.PreparedRequest, response: requests.Response) -> None:
+        if _origin(prepared_request.url or "") != _origin(response.url):
+            prepared_request.headers.pop("Authorization", None)
+
+
+class Client:
+    """Sends one request at a time, as GitHub asks. ``needs`` is the permission that an endpoint takes."""
+
+    def __init__(self, api_url: str, token: str) -> None:
+        if not re.fullmatch(r"https?://[^\s/@?#\[\]]+(/[^\s?#]*)?", api_url):
+            raise InputError(f"the API URL {printable(api_url, 200)!r} is not like https://HOST/api/v3")
+        if not re.fullmatch(r"[!-~]+", token):
+            raise InputError("the token holds spaces or characters that no token has")
+        self._api_url = api_url.rstrip("/")
+        self._last_write = -math.inf
+        self._waited = 0.0
+        self._session = _Session(token)
+
+    def close(self) -> None:
+        self._session.close()
+
+    def get(self, path: str, kind: type[T], needs: str, query: Query | None = None) -> T:
+        return self._send("GET", self._api_url + path, needs, lambda reply: _decode(reply, kind), query)
+
+    def pages(self, path: str, kind: type[T], needs: str, query: Query | None = None) -> Iterator[T]:
+        """Each page of a list, following the ``Link`` header as given."""
+
+        def read(reply: requests.Response) -> tuple[T, str | None]:
+            return _decode(reply, kind), reply.links.get("next", {}).get("url")
+
+        page, following = self._send(
+            "GET", self._api_url + path, needs, read, {"per_page": 100, **(query or {})}
+        )
+        for _ in range(MAX_PAGES):
+            yield page
+            if following is None:
+                return
+            if not self._is_api(following):
+                raise ApiError(f"GET {path}: the next page is on another host, which must not get the token")
+            page, following = self._send("GET", following, needs, read)
+        raise ApiError(f"GET {path}: has more than {MAX_PAGES} pages")
+
+    def download(self, path: str, target: Path, needs: str, limit: int) -> None:
+        """Save at most ``limit`` bytes. If that fails, no partial file stays."""
+
+        def save(reply: requests.Response) -> None:
+            with target.open("wb") as file:
+                for chunk in reply.iter_content(2**16):
+                    file.write(chunk)
+                    if file.tell() > limit:
+                        raise ApiError(f"larger than the limit of {limit:,} bytes")
+
+        try:
+            self._send("GET", self._api_url + path, needs, save)
+        except InputError:
+            target.unlink(missing_ok=True)
+            raise
+
+    def write(self, method: str, path: str, needs: str, body: object = None) -> bytes:
+        """A POST that gets no answer is not repeated: only the caller can find out whether it arrived."""
+        sleep(max(0.0, self._last_write + _WRITE_INTERVAL_SECONDS - monotonic()))
+        try:
+            return self._send(method, self._api_url + path, needs, lambda reply: reply.content, body=body)
+        finally:
+            self._last_write = monotonic()
+
+    def back_off(self, tries_made: int) -> None:
+        sleep(2 ** (tries_made - 1))
+
+    def _send(
+        self,
+        method: str,
+        url: str,
+        needs: str,
+        read: Callable[[requests.Response], T],
+        query: Query | None = None,
+        body: object = None,
+    ) -> T:
+        """``read`` runs within the loop, so that a body that breaks off is fetched again."""
+        action = f"{method} {urlsplit(url).path}"
+        for tries_made in range(1, TRIES + 1):
+            try:
+                with self._session.request(
+                    method, url, params=query, json=body, timeout=TIMEOUT_SECONDS, stream=True
+                ) as reply:
+                    if reply.ok:
+                        return read(reply)
+                    if _is_rate_limit(reply):
+                        self._sit_out(reply, tries_made)
+                        continue
+                    if reply.status_code < 500:
+                        raise self._refusal(
+                            reply, action, f"{needs}: {'read' if method == 'GET' else 'write'}"
+                        )
+                    trouble = f"status {reply.status_code}"
+            except requests.RequestException as error:
+                # Its text would show the signed address of a download.
+                trouble = type(error).__name__
+            if method == "POST" or tries_made == TRIES:
+                break
+            self.back_off(tries_made)
+        raise NoAnswer(f"{action}: no answer from {urlsplit(url).netloc} ({trouble})")
+
+    def _sit_out(self, reply: requests.Response, tries_made: int) -> None:
+        wait = _rate_limit_wait(reply.headers, tries_made)
+        self._waited += wait
+        if self._waited > MAX_WAIT_SECONDS or tries_made == TRIES:
+            until = datetime.fromtimestamp(time() + wait, UTC)
+            raise RateLimited(f"GitHub's rate limit is used up; try again after {until:%H:%M} UTC")
+        sleep(wait)
+
+    def _refusal(self, reply: requests.Response, action: str, permission: str) -> ApiError:
+        status = reply.status_code
+        if not self._is_api(reply.url):
+            return ApiError(f"{action}: the storage host answered {status}")
+        accepted = reply.headers.get("X-Accepted-GitHub-Permissions")
+        advice = {
+            401: "; the token is wrong or has expired",
+            403: f"; the token needs the permission `{permission}`" + (f" ({accepted})" if accepted else ""),
+            404: f"; it does not exist, or the token lacks the permission `{permission}`",
+        }
+        return ApiError(f"{action}: {status} {_message(reply)}{advice.get(status, '')}", status)
+
+    def _is_api(self, url: str) -> bool:
+        return _origin(url) == _origin(self._api_url)
+
+
+def _origin(url: str) -> list[str]:
+    return url.lower().split("/")[:3]
+
+
+def decode(content: bytes, kind: type[T], source: str) -> T:
+    try:
+        return msgspec.json.decode(content, type=kind)
+    except msgspec.DecodeError as error:
+        raise ApiError(f"{source}: the reply is not what GitHub's API sends: {error}") from error
+
+
+def _decode(reply: requests.Response, kind: type[T]) -> T:
+    return decode(reply.content, kind, f"GET {urlsplit(reply.url).path}")
+
+
+def _message(reply: requests.Response) -> str:
+    try:
+        return printable(_decode(reply, _Problem).message, 200)
+    except ApiError:
+        return reply.reason
+
+
+def _is_rate_limit(reply: requests.Response) -> bool:
+    """A 403 can be either limit or a missing permission."""
+    return reply.status_code == 429 or (
+        reply.status_code == 403
+        and (
+            "Retry-After" in reply.headers
+            or reply.headers.get("X-RateLimit-Remaining") == "0"
+            or "rate limit" in _message(reply).lower()
+        )
+    )
+
+
+def _rate_limit_wait(headers: Mapping[str, str], tries_made: int) -> float:
+    if (after := headers.get("Retry-After", "")).isdecimal():
+        return int(after)
+    if (
+        headers.get("X-RateLimit-Remaining") == "0"
+        and (reset := headers.get("X-RateLimit-Reset", "")).isdecimal()
+    ):
+        return max(int(reset) - time(), 0) + 1
+    return 60.0 * tries_made

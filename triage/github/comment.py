@@ -1,0 +1,96 @@
+"""Keeps exactly one comment of the bot's on a pull request."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from triage.github.api import Api
+from triage.github.client import TRIES, ApiError, NoAnswer
+from triage.github.models import Comment
+from triage.github.settings import Settings
+from triage.render import markdown
+from triage.render.markdown_text import code
+from triage.report import Report
+from triage.wording import count
+
+WORKFLOW_LOGIN = "github-actions[bot]"
+
+# Only at the very end, where no text from a log or a test can stand.
+_MARKER = re.compile(r"<!-- qtest-bot revisions=(\d{1,9}) -->\s*\Z")
+_FOOTER_BYTES = 1000
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A comment, but for the number of its revisions."""
+
+    text: str
+    opt_out_label: str
+
+    @classmethod
+    def of(cls, report: Report, banners: Sequence[str], settings: Settings) -> "Draft":
+        limit = markdown.COMMENT_BYTES - _FOOTER_BYTES
+        return cls(markdown.render(report, banners=banners, limit=limit), settings.opt_out_label)
+
+    def body(self, revisions: int = 0) -> str:
+        return (
+            f"{self.text}\n---\n<sub>qtest keeps this comment current and has revised it "
+            f"{count(revisions, 'time')}. The label {code(self.opt_out_label, 50)} opts out.</sub>\n\n"
+            f"<!-- qtest-bot revisions={revisions} -->"
+        )
+
+
+class Thread:
+    """The comments of one pull request. The bot's are those with both its marker and its login."""
+
+    def __init__(self, api: Api, pull: int, login: str | None) -> None:
+        self._api = api
+        self._pull = pull
+        self._login = login or api.login() or WORKFLOW_LOGIN
+
+    def publish(self, draft: Draft) -> tuple[Comment, str]:
+        """Returns the comment, and whether it was ``created``, ``updated`` or ``unchanged``."""
+        existing = self._own()
+        comment, *duplicates = existing or self._create(draft.body())
+        for duplicate in duplicates:
+            self._delete(duplicate)
+        revisions = _revisions(comment) or 0
+        if comment.body.split() == draft.body(revisions).split():
+            return comment, "unchanged" if existing else "created"
+        self._api.edit_comment(comment.id, draft.body(revisions + 1))
+        return comment, "updated"
+
+    def _own(self) -> list[Comment]:
+        """Oldest first."""
+        return [
+            comment
+            for comment in self._api.comments(self._pull)
+            if comment.user
+            and comment.user.login.casefold() == self._login.casefold()
+            and _revisions(comment) is not None
+        ]
+
+    def _create(self, body: str, tries_made: int = 1) -> list[Comment]:
+        """Post, then look again: another run may have posted too, or a POST without an answer arrived."""
+        try:
+            created = self._api.create_comment(self._pull, body)
+        except NoAnswer:
+            if tries_made == TRIES:
+                raise
+            self._api.client.back_off(tries_made)
+            return self._own() or self._create(body, tries_made + 1)
+        if created.user:
+            self._login = created.user.login  # An app's token cannot ask whose it is.
+        return self._own() or [created]
+
+    def _delete(self, comment: Comment) -> None:
+        try:
+            self._api.delete_comment(comment.id)
+        except ApiError as error:
+            if error.status != 404:  # The other run has tidied up already.
+                raise
+
+
+def _revisions(comment: Comment) -> int | None:
+    marker = _MARKER.search(comment.body)
+    return int(marker[1]) if marker else None

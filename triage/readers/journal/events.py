@@ -45,6 +45,7 @@ class Collecting(Record, frozen=True):
 
     process: str
     node: str
+    is_folder: bool = False
 
 
 class Uncollected(Record, frozen=True):

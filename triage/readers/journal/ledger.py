@@ -18,6 +18,8 @@ class Ledger:
         """Per process: the test that it has started and not ended."""
         self.failed_in: dict[str, str] = {}
         """Per test: the process in which it first failed."""
+        self.passed_in: dict[str, str] = {}
+        """Per test that failed: the other process in which it then passed."""
         self.subtests: dict[str, tuple[tuple[str, str], ...]] = {}
         """Per test: those of its last try."""
         self.closed = False
@@ -58,6 +60,7 @@ class Ledger:
             event.result.outcome is Outcome.PASSED
             and self.failed_in.get(test, event.process) != event.process
         ):
+            self.passed_in[test] = event.process
             results.unreplayed.add(test)
         if event.labels:
             results.labels[test] = event.labels
@@ -77,6 +80,7 @@ class Ledger:
             results.expected = set(self._planned)
         self.collected = event
         results.expected.update(event.tests)
+        results.gaps += [gap for gap in event.gaps if gap not in results.gaps]
         if results.shard:
             results.shard = replace(results.shard, digest=event.digest)
 

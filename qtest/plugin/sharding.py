@@ -1,0 +1,98 @@
+"""``--qtest-shard`` and ``--qtest-plan``: keeps one shard of what every other plugin has selected."""
+
+from collections.abc import Generator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import pytest
+
+from qtest.plugin.naming import name_of, writable
+from qtest.plugin.selection import add_filter
+from qtest.runner.partition import Partition, parse_shard
+from triage.errors import InputError
+from triage.readers.plan import read_plan
+from triage.records import Shard
+
+PARTITION = pytest.StashKey[Partition]()
+_SAW_TESTS = pytest.StashKey[bool]()
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.pluginmanager.import_plugin("qtest.plugin.naming")
+    partition = config.stash[PARTITION] = Partition(_shard(config))
+    add_filter(config, lambda case: partition.takes_case(writable(case)))
+
+
+def _shard(config: pytest.Config) -> Shard:
+    if hasattr(config, "workerinput"):
+        return msgspec.json.decode(config.workerinput["qtest_shard"], type=Shard)
+    path = config.getoption("qtest_plan")
+    try:
+        shard = parse_shard(config.getoption("qtest_shard"), read_plan(Path(path)) if path else None)
+    except (InputError, OSError) as error:
+        raise pytest.UsageError(str(error)) from error
+    assert shard, "this plugin is loaded only with one of its options"
+    return shard
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node: Any) -> None:
+    """A worker on another host cannot read the plan's file."""
+    node.workerinput["qtest_shard"] = msgspec.json.encode(node.config.stash[PARTITION].shard)
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_collection_finish(session: pytest.Session) -> Generator[None]:
+    """Later than any ``pytest_collection_modifyitems``, so that the final selection is what is divided."""
+    config = session.config
+    partition = config.stash[PARTITION]
+    mine: list[pytest.Item] = []
+    others: list[pytest.Item] = []
+    for item in session.items:
+        (mine if partition.takes_item(name_of(item), _case_of(item)) else others).append(item)
+    session.items[:] = mine
+    config.hook.pytest_deselected(items=others)
+    config.stash[_SAW_TESTS] = getattr(config, "workeroutput", {})["qtest_saw_tests"] = partition.saw_tests
+    if not config.pluginmanager.has_plugin("qtest.plugin.supervised"):
+        _fail_on_mismatch(config, partition)
+    return (yield)
+
+
+def _case_of(item: pytest.Item) -> str:
+    if isinstance(item, pytest.Function) and item.parent:
+        return writable(f"{item.parent.nodeid}::{item.originalname}")
+    return ""
+
+
+def _fail_on_mismatch(config: pytest.Config, partition: Partition) -> None:
+    """Plain pytest takes no census afterwards, so it must fail now."""
+    if problems := mismatches(partition):
+        report = pytest.CollectReport("qtest-plan", "failed", "\n".join(problems), [])
+        config.hook.pytest_collectreport(report=report)
+
+
+def mismatches(partition: Partition) -> list[str]:
+    """How this host's collection differs from the plan."""
+    differences = {
+        "planned but not collected": partition.absent,
+        "collected but not planned": partition.unplanned,
+    }
+    return [
+        f"the plan does not fit this checkout: {len(tests)} {how}, such as {', '.join(tests[:3])}"
+        for how, tests in differences.items()
+        if tests
+    ]
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_testnodedown(node: Any) -> None:
+    node.config.stash[_SAW_TESTS] = getattr(node, "workeroutput", {}).get("qtest_saw_tests", False)
+
+
+def pytest_sessionfinish(session: pytest.Session) -> None:
+    """An empty shard passes. An empty selection does not."""
+    if session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and session.config.stash.get(
+        _SAW_TESTS, False
+    ):
+        session.exitstatus = pytest.ExitCode.OK

@@ -1,0 +1,101 @@
+"""Reads just enough of pytest's arguments to know what they name, without importing pytest."""
+
+import os
+import re
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.util import find_spec
+from itertools import pairwise
+from pathlib import Path
+
+from qtest.backends import INSTALL_TORCH
+from triage.errors import InputError
+
+SUITES = Path(__file__).resolve().parents[2] / "suites"
+MAX_DEFAULT_WORKERS = 16
+
+# Options whose value can look like a path. Any other option's value is told apart by not being one.
+_TAKES_A_VALUE = re.compile(
+    r"-[ckmnoprW]|--(basetemp|config-file|confcutdir|cov|cov-config|cov-report|deselect|doctest-glob|html"
+    r"|ignore|ignore-glob|junit-?xml|log-file|override-ini|qtest-plan|rootdir|rsyncdir|rsyncignore|[pt]x)"
+)
+_SPREAD_TESTS = ("-n", "--numprocesses", "--maxprocesses", "--dist", "--tx", "--px", "--rsync", "--junit")
+
+
+def _is_path(previous: str, word: str) -> bool:
+    if word.startswith("-") or _TAKES_A_VALUE.fullmatch(previous):
+        return False
+    may_be_a_value = previous.startswith("-") and "=" not in previous and previous not in ("--", "--pyargs")
+    is_flag = previous[:2] in ("-q", "-v", "-x", "-s")
+    return not may_be_a_value or is_flag or word.startswith("@") or os.path.exists(word.partition("::")[0])
+
+
+@dataclass(frozen=True)
+class Arguments:
+    words: tuple[str, ...]
+
+    @property
+    def paths(self) -> list[str]:
+        return [word for previous, word in pairwise(("", *self.words)) if _is_path(previous, word)]
+
+    @property
+    def options(self) -> list[str]:
+        return [word for previous, word in pairwise(("", *self.words)) if not _is_path(previous, word)]
+
+    def value(self, option: str) -> str | None:
+        """The last value given to a long option."""
+        found = None
+        for previous, word in pairwise(("", *self.words)):
+            if previous == option or word.startswith(f"{option}="):
+                found = word.removeprefix(f"{option}=")
+        return found
+
+    def or_suites(self) -> "Arguments":
+        """These, with the quantization suites if they name no path."""
+        if self.paths:
+            return self
+        if not (find_spec("torch") and find_spec("numpy")):
+            raise InputError(
+                f"with no path, qtest runs its quantization suites, which need torch: {INSTALL_TORCH}"
+            )
+        return Arguments((*_suite_arguments(), *self.words))
+
+    def default_workers(self) -> int:
+        """A worker per core for our suites. Other projects may not be safe in parallel, so they have to ask.
+
+        Each worker pays seconds for its imports, which a single file or a few named tests do not repay.
+        """
+        paths = [Path(path).resolve() for path in self.paths if "::" not in path]
+        if not all(path.is_relative_to(SUITES) for path in paths):
+            return 1
+        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+        worthwhile = MAX_DEFAULT_WORKERS if any(map(Path.is_dir, paths)) else len(paths)
+        return max(min(cores, worthwhile), 1)
+
+    def rerun_command(self, root: str, hash_seed: str, extra: Sequence[str] = ()) -> tuple[str, ...]:
+        """Plain pytest on one test, in one process, from the current folder."""
+        options: list[str] = []
+        for previous, word in pairwise(("", *self.options)):
+            is_its_value = previous.startswith(_SPREAD_TESTS) and not word.startswith("-")
+            if not (word.startswith(_SPREAD_TESTS) or is_its_value or word in ("--", "--pyargs")):
+                options.append(word)
+        test = str(Path(_from_here(Path(root)), "{test}"))
+        return ("env", f"PYTHONHASHSEED={hash_seed}", "python", "-m", "pytest", *extra, *options, test)
+
+
+def _from_here(path: Path) -> str:
+    return (
+        os.path.relpath(path)
+        if path.is_relative_to(Path.cwd()) or Path.cwd().is_relative_to(path)
+        else str(path)
+    )
+
+
+def _suite_arguments() -> tuple[str, ...]:
+    """Ids start with ``suites/`` wherever the suites lie, so that all installations share one history."""
+    if (SUITES.parent / "pyproject.toml").is_file() and not SUITES.parent.name.endswith("-packages"):
+        return (_from_here(SUITES),)
+    # An installed copy takes no settings from the folders above it, and writes no cache there.
+    isolation = (f"--config-file={os.devnull}", f"--confcutdir={SUITES}", "-pno:cacheprovider")
+    return (f"--rootdir={SUITES.parent}", "--import-mode=importlib", *isolation, str(SUITES))

@@ -1,0 +1,119 @@
+"""Tells flakes from victims: a test that passed on retry is run again after all that came before it.
+
+The steps before a test are the files that its process imported, and then the tests that it ran.
+Replays go to a journal of their own, because their passes and failures are not tries.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from qtest.runner.bisection import Bisection, Erratic, Steps
+from qtest.runner.budget import Budget
+from qtest.runner.first_pass import FirstPass
+from qtest.runner.instructions import Selection
+from qtest.runner.journal import Journal
+from qtest.runner.retries import file_of, worker_of
+from triage.readers.journal import events
+from triage.readers.journal.ledger import Ledger
+from triage.records import Outcome, still_fails
+
+MAX_NAMED = 200
+"""Of a search that was cut short, only the nearest candidates are kept."""
+
+
+class Inconclusive(Exception):
+    """The budget ran out, or the replay never reached the test."""
+
+
+class Replays:
+    def __init__(self, first: FirstPass, budget: Budget, path: Path) -> None:
+        self._first = first
+        self._ledger = first.journal.ledger
+        self._budget = budget
+        self._journal = Journal(path)
+        self._imported = set(first.imported)
+
+    def run(self) -> None:
+        """What this leaves unsettled stays in ``Results.unreplayed``, and is never a confirmed flake."""
+        by_process = defaultdict(list)
+        for test, process in self._ledger.failed_in.items():
+            if test in self._ledger.results.unreplayed:
+                by_process[process].append(test)
+        # Replays come before any bisection: they decide verdicts, and it only sharpens them.
+        for victims in [self._failing_again(tests) for tests in by_process.values()]:
+            while victims:
+                victims = self._search(victims[0], victims[1:])
+        self._journal.record(events.Closed())
+
+    def _failing_again(self, tests: Sequence[str]) -> list[str]:
+        """One replay serves all the tests of a process, unless it dies on the way."""
+        failed = self._replay(self._steps_before(tests[-1]), tests[-1:], watched=tests)
+        for test in tests[:-1]:
+            if test not in failed:
+                failed |= self._replay(self._steps_before(test), [test])
+        for test in tests:
+            if failed.get(test) is False:
+                self._settle(test, ())
+        return [test for test in tests if failed.get(test)]
+
+    def _search(self, victim: str, others: list[str]) -> list[str]:
+        """Settles the victim and those of the others that share its polluters. Returns the rest."""
+        bisection = Bisection(
+            self._steps_before(victim),
+            lambda steps: self._fails_after(steps, victim),
+            passed_alone=self._ran_alone(victim),
+        )
+        try:
+            polluters = bisection.search(self._ledger.results.leaks)
+        except Erratic:
+            self._settle(victim, ())
+            return others
+        except Inconclusive:
+            if bisection.smallest:
+                self._settle(victim, bisection.smallest[-MAX_NAMED:])
+            return others
+        if not polluters:
+            return others
+        failed = self._replay(polluters, others[::-1]) if others else {}
+        for test in (victim, *filter(failed.get, others)):
+            self._settle(test, polluters)
+        return [test for test in others if not failed.get(test)]
+
+    def _steps_before(self, test: str) -> Steps:
+        ran = self._first.sessions.processes[self._ledger.failed_in[test]].ran
+        files = [file for file in self._first.imported if file != file_of(test)]
+        return (*files, *ran[: ran.index(test)])
+
+    def _ran_alone(self, test: str) -> bool:
+        """Whether the retry that passed had its process to itself."""
+        passed_in = self._ledger.passed_in[test]
+        return self._first.sessions.processes[passed_in].ran == [test]
+
+    def _fails_after(self, steps: Steps, test: str) -> bool:
+        failed = self._replay(steps, [test])
+        if test not in failed:
+            raise Inconclusive
+        return failed[test]
+
+    def _replay(self, steps: Steps, tests: Sequence[str], watched: Sequence[str] = ()) -> dict[str, bool]:
+        """Whether each of ``tests`` and ``watched`` failed, unless it was skipped or not reached."""
+        if not self._budget.affords():
+            return {}
+        earlier = [step for step in steps if step not in self._imported]
+        files = {file_of(step) for step in (*steps, *tests)}
+        worker = worker_of(self._first, tests[0]) or None
+        ledger = self._journal.ledger = Ledger()
+        selection = Selection((*earlier, *tests), tuple(files), self._first.broken, worker)
+        ending = self._first.sessions.run(selection, self._journal, self._budget.deadline)
+        # xdist carries on after a crash, but in a new process, which has not seen the steps.
+        reached = set(next((process.ran for process in ending.processes.values() if process.ran), ()))
+        tries = {test: ledger.results.tries_of(test) for test in (*tests, *watched) if test in reached}
+        return {
+            test: still_fails(own)
+            for test, own in tries.items()
+            if still_fails(own) or any(attempt.outcome is Outcome.PASSED for attempt in own)
+        }
+
+    def _settle(self, test: str, polluters: Steps) -> None:
+        self._first.journal.record(events.Replayed(test, polluters))

@@ -1,0 +1,59 @@
+"""The folder that one ``qtest run`` writes. It can be triaged from the moment it exists."""
+
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from qtest.runner.journal import Journal
+from triage.errors import InputError
+from triage.readers.folder import RUN_FILE, JobEntry, RunFile, write_run_file
+from triage.records import Shard, still_fails
+from triage.render.junit import write_junit
+
+DEFAULT_PARENT = Path("qtest-runs")
+JOURNAL, REPLAYS, LOG, JUNIT, REPORT = (
+    "journal.jsonl",
+    "replays.jsonl",
+    "pytest.log",
+    "junit.xml",
+    "report.html",
+)
+
+
+def default_path(name: str) -> Path:
+    """A folder of its own under ``qtest-runs``, which git is told to ignore."""
+    DEFAULT_PARENT.mkdir(exist_ok=True)
+    (DEFAULT_PARENT / ".gitignore").write_text("*\n")
+    return DEFAULT_PARENT / name
+
+
+class RunFolder:
+    def __init__(self, path: Path, run_file: RunFile, job: JobEntry, shard: Shard | None) -> None:
+        for name in (RUN_FILE, JOURNAL, REPLAYS, LOG, JUNIT, REPORT):
+            if (path / name).exists():
+                raise InputError(f"{path} already holds {name}; remove it, or give --out another folder")
+        path.mkdir(parents=True, exist_ok=True)
+        self.path = path.resolve()
+        self._run_file = run_file
+        # The log is not listed: its replays, and xdist's guesses at what crashed, would be read as failures.
+        self._job = replace(job, journal=JOURNAL)
+        self.journal = Journal(self.path / JOURNAL, shard)
+        # Not "pending": if the supervisor is killed, the tests that it owed must show as missing.
+        self._describe(replace(self._job, conclusion="failure"))
+
+    def _describe(self, job: JobEntry) -> None:
+        write_run_file(self.path, replace(self._run_file, jobs=(job,)))
+
+    def conclude(self) -> None:
+        ledger = self.journal.ledger
+        results = ledger.results
+        write_junit(self.path / JUNIT, self._job.name, results, ledger.subtests)
+        owed = results.expected.difference(results.passed, results.tries)
+        failed = (
+            owed
+            or results.gaps
+            or results.errors
+            or results.polluters
+            or any(map(still_fails, results.tries.values()))
+        )
+        self._describe(replace(self._job, conclusion="failure" if failed else "success", junit=(JUNIT,)))

@@ -3,11 +3,12 @@
 from typing import NoReturn
 
 import torch
-from torch import nn
+from torch import fx, nn
 
 from qtest.graph.diagnosis import describe, first_divergence, sqnr
 from qtest.graph.kernels import kernel_calls
 from qtest.graph.stages import Inputs, Stages, run, tensors
+from qtest.graph.structure import outline
 
 __tracebackhide__ = True
 
@@ -27,6 +28,12 @@ def assert_kernels(stages: Stages, expected: str) -> None:
     actual = " ".join(call.name for call in kernel_calls(stages.lowered, stages.inputs))
     if actual.split() != expected.split():
         _fail(f"wrong kernels: ran [{actual}], expected [{expected}]", stages.lowered)
+
+
+def assert_outline(graph_module: fx.GraphModule, expected: str) -> None:
+    """The graph makes exactly these calls, in the words of `structure.outline`."""
+    if (actual := outline(graph_module)) != expected:
+        _fail(f"wrong graph: got [{actual}], expected [{expected}]", graph_module)
 
 
 def assert_preserves_float(original: nn.Module, transformed: nn.Module, inputs: Inputs) -> None:

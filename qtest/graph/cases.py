@@ -43,6 +43,13 @@ class Net(nn.Module):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return self.function(self, x)
 
+    def as_buffers(self) -> "Net":
+        """The same model, with the tensors that it was given as buffers instead of parameters."""
+        for name, parameter in list(self.named_parameters(recurse=False)):
+            delattr(self, name)
+            self.register_buffer(name, parameter.detach())
+        return self
+
 
 @dataclass(frozen=True)
 class ModelCase:

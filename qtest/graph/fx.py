@@ -2,11 +2,13 @@
 
 import copy
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 from torch import fx, nn
 from torch.ao import quantization as tq
 from torch.ao.quantization import quantize_fx
+from torch.ao.quantization.backend_config import get_native_backend_config
 
 from qtest.graph import qconfigs
 from qtest.graph.stages import Inputs, Stages, calibrate
@@ -48,12 +50,20 @@ def weight_only(model: nn.Module, batches: Sequence[Inputs]) -> Stages:
     return dynamic(model, batches, tq.float_qparams_weight_only_qconfig)
 
 
+_native_backend = cache(get_native_backend_config)
+"""What torch uses by default. It would build this anew four times in each flow."""
+
+
 def _for_prepare(options: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if name != "convert_custom_config"}
+    given = {name: value for name, value in options.items() if name != "convert_custom_config"}
+    return {"backend_config": _native_backend(), **given}
 
 
 def _convert(model: nn.Module, inputs: Inputs, prepared: fx.GraphModule, options: dict[str, Any]) -> Stages:
-    shared = {name: options.get(name) for name in ("convert_custom_config", "backend_config")}
+    shared = {
+        "convert_custom_config": options.get("convert_custom_config"),
+        "backend_config": options.get("backend_config", _native_backend()),
+    }
     reference = quantize_fx.convert_to_reference_fx(copy.deepcopy(prepared), **shared)
     lowered = quantize_fx.convert_fx(copy.deepcopy(prepared), **shared)
     return Stages(inputs, model, prepared, reference, lowered)

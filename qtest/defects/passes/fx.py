@@ -127,7 +127,10 @@ def reference_conv_ignores_padding_mode(trigger: bool) -> None:
     op="FX: get_default_qconfig_mapping",
     backends=("onednn",),
     condition="The model has a transposed convolution, and the mapping is the default one for onednn.",
-    symptom=Wrong("Per channel weight observer is not supported yet for ConvTranspose"),
+    symptom=(
+        Wrong("Per channel weight observer is not supported"),
+        Raises("Per Channel .* disabled for transposed"),
+    ),
     workaround="Give transposed convolutions a qconfig with default_weight_observer.",
 )
 def fx_onednn_mapping_rejects_conv_transpose(trigger: bool) -> None:
@@ -136,3 +139,18 @@ def fx_onednn_mapping_rejects_conv_transpose(trigger: bool) -> None:
 
     mapping = get_default_qconfig_mapping("onednn" if trigger else "x86")
     through("fx_static", nn.Sequential(nn.ConvTranspose2d(4, 4, 1)), mapping=mapping)
+
+
+@defect(
+    op="FX: convert_fx",
+    backends=ENGINES,
+    condition="A submodule calls F.linear or a functional convolution on its own weight.",
+    symptom=Raises("Unexpected key.* in state_dict: .*_packed_weight"),
+    workaround="Use the module instead of the function.",
+)
+def fx_state_dict_loses_nested_weights(trigger: bool) -> None:
+    """A lowered model cannot load the packed weights in its own state dict."""
+    block = Net(lambda m, x: F.linear(x, m.weight, None), weight=torch.randn(6, 4))
+    model = Net(lambda m, x: m.block(x), block=block) if trigger else block
+    lowered = through("fx_static", model, (8, 4)).lowered
+    lowered.load_state_dict(lowered.state_dict())

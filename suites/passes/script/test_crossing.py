@@ -1,7 +1,6 @@
 """Every operator, topology and architecture through the TorchScript flows.
 
-Compiling is slow, so the default tier takes each case one way, scripted or traced, and the nightly
-tier takes it the other way too.
+Compiling is slow, so the default tier takes a part of each table, and the nightly tier the rest.
 """
 
 import pytest
@@ -9,7 +8,7 @@ import pytest
 from qtest import instantiate_backend_tests
 from qtest.graph.architectures import ARCHITECTURES
 from qtest.graph.crossing import cross
-from qtest.graph.operators import OPERATORS
+from qtest.graph.operators import OPERATORS, WEIGHTED, WEIGHTLESS
 from qtest.graph.topologies import TOPOLOGIES
 from suites.passes.tables import DYNAMIC_MODELS, DYNAMIC_OPERATORS, DYNAMIC_TOPOLOGIES, each_case
 
@@ -20,8 +19,13 @@ CONV_TOPOLOGIES = [case for case in TOPOLOGIES if case not in DYNAMIC_TOPOLOGIES
 
 @instantiate_backend_tests
 class TestQuantizeJitOps:
-    @each_case("script_traced", OPERATORS)
+    @each_case("script_traced", WEIGHTED)
     def test_traced(self, flow, case):
+        cross(flow, case)
+
+    @pytest.mark.nightly
+    @each_case("script_traced", WEIGHTLESS)
+    def test_traced_weightless(self, flow, case):
         cross(flow, case)
 
     @pytest.mark.nightly

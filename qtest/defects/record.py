@@ -23,7 +23,7 @@ class Defect:
 
     ``op``, ``condition``, ``cpu`` and ``workaround`` are for readers. The operator suites go by
     ``operators``, which are shell patterns over record names, and by ``when``, which sees each
-    `qtest.operators.Case`. A defect that ``corrupts`` memory has its samples run in a child that is then ended.
+    `qtest.operators.Case`. A defect that ``corrupts`` memory has its samples run in a throwaway child.
     """
 
     id: str

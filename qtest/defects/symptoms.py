@@ -49,14 +49,16 @@ class Symptom:
 class Wrong(Symptom):
     """A wrong result, or a failed assertion of a suite.
 
-    Three fields keep an operator's excused samples under test. ``steps`` bounds the error. ``like`` is
+    Four fields keep an operator's excused samples under test. ``steps`` bounds the error. ``like`` is
     a reference for what the defective kernel computes instead. ``as_if`` takes the case and returns the
-    arguments that the kernel mistakes, as it sees them.
+    arguments that the kernel mistakes, as it sees them. ``amend`` takes what the reference expects and the
+    case, and returns what the kernel makes of it.
     """
 
     steps: float = math.inf
     like: Callable[..., Any] | None = None
     as_if: Callable[[Any], Mapping[str, Any]] | None = None
+    amend: Callable[[Any, Any], Any] | None = None
     label = "wrong result"
 
     def covers(self, failure: "Failure") -> bool:

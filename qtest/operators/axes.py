@@ -14,7 +14,8 @@ from qtest.operators.layouts import LAYOUTS, UNUSUAL_LAYOUTS
 from qtest.operators.record import Arguments, Case, Earlier, Operator, tensors_in
 from qtest.operators.tensors import Tensor
 
-NIGHTLY_MIXTURES = 200
+# A record with more variants and axes has more combinations worth trying.
+MIXTURES_PER_POINT = 8
 
 
 class Axes:
@@ -82,7 +83,7 @@ class Axes:
     def mixtures(self) -> Iterator[Case]:
         """Random points on all the axes at once, for faults that need several conditions."""
         pick = self._draw(self._usual, "mixtures").choice
-        for number in range(NIGHTLY_MIXTURES):
+        for number in range(MIXTURES_PER_POINT * (len(self._points()) + 1)):
             setting = Setting(pick(*self._operator.dtypes), pick(*self._shapes), pick(*self._qparams))
             case = self._case(setting, pick({}, *self._operator.variants), f"mixture {number}")
             for name in case.arguments:

@@ -47,11 +47,16 @@ class Excuses:
 
     def _predicts(self, symptoms: list[Symptom], fault: Fault) -> bool:
         """Whether the result is what these symptoms together say it would be, if they say anything."""
-        models = [each for each in symptoms if isinstance(each, Wrong) and (each.like or each.as_if)]
+        models = [
+            each for each in symptoms if isinstance(each, Wrong) and (each.like or each.as_if or each.amend)
+        ]
         if not models:
             return True
         reference, arguments = self._operator.reference, dict(fault.case.arguments)
         for model in models:
             reference = model.like or reference
             arguments |= model.as_if(fault.case) if model.as_if else {}
-        return compare(fault.result, reference(**arguments)) is None
+        expected = reference(**arguments)
+        for model in models:
+            expected = model.amend(expected, fault.case) if model.amend else expected
+        return compare(fault.result, expected) is None

@@ -66,7 +66,7 @@ class Judge:
         ]
 
     def _run_last(self, cases: list[Case]) -> list[Findings]:
-        """Runs cases that corrupt memory, and ends their child. One may spoil the next, so that is retried."""
+        """Runs cases that corrupt memory, and ends their child. One that fails anew is retried alone."""
         together = self._run(cases)
         if cases:
             self._kernels.retire()

@@ -1,5 +1,6 @@
 """Tensors described in NumPy: what samples are made of, and what comes back from a kernel."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,6 +41,13 @@ class Tensor:
     @property
     def ndim(self) -> int:
         return self.values.ndim
+
+    @property
+    def is_channels_last(self) -> bool:
+        """Whether it is dense in that order, which some shapes are in other layouts too."""
+        if self.ndim not in (4, 5) or self.layout.startswith("channels_last"):
+            return self.ndim in (4, 5)
+        return 1 in (self.shape[1], math.prod(self.shape[2:]))
 
     @property
     def real(self) -> Array:

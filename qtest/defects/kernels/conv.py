@@ -139,7 +139,7 @@ def _has_unequal_channels(case: Case) -> bool:
 @defect(
     op="quantized::conv_transpose2d",
     backends=("x86", "onednn"),
-    condition="A transposed convolution has unequal numbers of input and output channels per group, both above 1.",
+    condition="The numbers of input and output channels per group differ, and both are above 1.",
     symptom=Wrong("off by"),
     cpu=ON_X86,
     workaround="Use the fbgemm engine.",
@@ -167,8 +167,8 @@ def _takes_direct_path(case: Case) -> bool:
 @defect(
     op="quantized::conv_transpose2d",
     backends=("x86", "fbgemm"),
-    condition="The kernel is 2 high and at most 6 wide, strides are 1 or 2, both channel counts are multiples of 8, "
-    "there is no padding, dilation or grouping, and the input has more than one row in all.",
+    condition="The kernel is 2 high and at most 6 wide, strides are 1 or 2, both channel counts are "
+    "multiples of 8, there is no padding, dilation or grouping, and the input has more than one row in all.",
     symptom=Wrong("off by"),
     workaround="Use the qnnpack engine, or a channel count that is no multiple of 8.",
     operators=TRANSPOSED,

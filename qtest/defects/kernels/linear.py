@@ -8,7 +8,7 @@ from qtest.defects.tensors import assert_holds, must_keep, qint8, quantized, qui
 from qtest.operators import Arguments, Case
 from qtest.operators.layouts import is_scattered, read_as_dense
 
-WEIGHTED = ("*linear*", "*Linear*", "*conv*", "*Conv*")
+WEIGHTED = ("*quantized::*linear*", "*quantized::conv*", "sparse::qlinear*")
 RECURRENT = ("*lstm*", "*gru*", "*_rnn_*", "*cell_params")
 
 
@@ -28,7 +28,7 @@ def qnnpack_linear_wrong_width(trigger: bool) -> None:
         quantized.linear(quint8([[1] * (3 if trigger else 2)]), packed, 1.0, 0)
 
 
-def _pair_may_overflow(case: Case) -> bool:
+def pair_may_overflow(case: Case) -> bool:
     weight = case.get("weight")
     if case.invalid or weight is None or weight.dtype not in ("qint8", "int8") or "x" not in case.arguments:
         return False
@@ -46,7 +46,7 @@ def _pair_may_overflow(case: Case) -> bool:
     workaround="Observe activations with `reduce_range=True`, as the default x86 qconfig does.",
     report="https://github.com/pytorch/pytorch/issues/50720",
     operators=WEIGHTED,
-    when=_pair_may_overflow,
+    when=pair_may_overflow,
 )
 def int16_saturation(trigger: bool) -> None:
     """The sum of each pair of products saturates at 16 bits. Torch states this as a limit."""
@@ -88,7 +88,7 @@ def _follows_another_output_scale(case: Case) -> bool:
 @defect(
     op="quantized::linear",
     backends=("qnnpack",),
-    condition="One packed linear or convolution weight is used with the same input scale and a new output scale.",
+    condition="A packed linear or convolution weight is used again with only the output scale changed.",
     symptom=Wrong("off by"),
     workaround="Pack the weight again after changing a module's `scale`.",
     operators=("*quantized::linear*", "*quantized::conv*"),
@@ -111,8 +111,8 @@ def follows_another_fusion(case: Case) -> bool:
 @defect(
     op="quantized::linear_relu",
     backends=("onednn",),
-    condition="One packed weight is used, with the same quantization parameters, by linear operators that fuse "
-    "different activations.",
+    condition="One packed weight is used, with the same quantization parameters, by linear operators "
+    "that fuse different activations.",
     symptom=Wrong("off by"),
     workaround="Give each operator its own packed weight.",
     operators=("*quantized::linear", "quantized::linear_*relu", "quantized::linear_tanh"),

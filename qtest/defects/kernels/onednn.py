@@ -3,7 +3,7 @@
 import torch
 
 from qtest.defects import ENGINES, Wrong, defect
-from qtest.defects.kernels.linear import biases_as_dense, has_strided_bias
+from qtest.defects.kernels.linear import biases_as_dense, has_strided_bias, pair_may_overflow
 from qtest.defects.tensors import assert_holds
 from qtest.operators import Case
 from qtest.operators.layouts import is_scattered, read_as_dense
@@ -13,15 +13,34 @@ NO_ZERO_POINT = torch.zeros(1, dtype=torch.int64)
 
 
 def _linear(
-    weight: torch.Tensor, bias: torch.Tensor | None = None, scales: torch.Tensor | None = None
+    weight: torch.Tensor, bias: torch.Tensor | None = None, scales: torch.Tensor | None = None, value: int = 1
 ) -> torch.Tensor:
-    """The sums of the rows of ``weight``, plus ``bias``."""
-    x, packed = torch.ones(1, weight.shape[1], dtype=torch.uint8), onednn.qlinear_prepack(weight, None)
+    """The sums of the rows of ``weight``, times ``value``, plus ``bias``."""
+    x, packed = (
+        torch.full((1, weight.shape[1]), value, dtype=torch.uint8),
+        onednn.qlinear_prepack(weight, None),
+    )
     scales = torch.ones(1) if scales is None else scales
     result: torch.Tensor = onednn.qlinear_pointwise(
         x, 1.0, 0, packed, scales, NO_ZERO_POINT, bias, 1.0, 0, torch.float32, "none", [], ""
     )
     return result
+
+
+@defect(
+    op="onednn::qlinear_pointwise",
+    backends=ENGINES,
+    condition="Activations above 127 meet weights beyond ±64, in a linear or convolution layer.",
+    symptom=Wrong("off by"),
+    cpu="Without VNNI.",
+    workaround="Observe activations with `reduce_range=True`.",
+    operators=("onednn::qlinear*", "onednn::qconv*"),
+    when=pair_may_overflow,
+)
+def onednn_op_int16_saturation(trigger: bool) -> None:
+    """The sum of each pair of products saturates at 16 bits. oneDNN states this as a limit."""
+    value = 254 if trigger else 126
+    assert_holds(_linear(torch.full((1, 2), 127, dtype=torch.int8), value=value), [value * 254])
 
 
 @defect(
@@ -168,5 +187,7 @@ def onednn_op_strided_statistics(trigger: bool) -> None:
     when=lambda case: case.setting.qparams == "overflowing",
 )
 def onednn_op_overflow(trigger: bool) -> None:
-    """Batch normalization saturates a result far above the output range at the low end."""
-    assert_holds(_batch_norm(torch.ones(19), 1e-10 if trigger else 1e-3), [255] * 19)
+    """Batch normalization or, on other CPUs, arithmetic saturates a huge result at the low end."""
+    scale, ones = 1e-10 if trigger else 1e-3, torch.ones(19, dtype=torch.uint8)
+    assert_holds(_batch_norm(ones.float(), scale), [255] * 19)
+    assert_holds(onednn.qmul.tensor(ones, 1.0, 0, ones, 1.0, 0, scale, 0, torch.uint8), [255] * 19)

@@ -23,6 +23,7 @@ HALF_VARIANTS: list[Arguments] = [
 
 def dynamic(form: Dynamic, namespace: str = "quantized") -> Operator:
     name = f"{namespace}::{form.name}_dynamic"
+    static_input = "torch.quantize_per_tensor(x, 0.5, 3, torch.quint8)"
     return packed_operator(
         form.layer,
         name=name,
@@ -34,9 +35,7 @@ def dynamic(form: Dynamic, namespace: str = "quantized") -> Operator:
             *(options for options in form.layer.variants if "signed" not in options),
         ],
         without=("overflowing", "saturating"),
-        siblings=[
-            f"torch.ops.quantized.{form.layer.name}(torch.quantize_per_tensor(x, 0.5, 3, torch.quint8), packed, 4.0, 7)"
-        ],
+        siblings=[f"torch.ops.quantized.{form.layer.name}({static_input}, packed, 4.0, 7)"],
     )
 
 

@@ -1,4 +1,4 @@
-"""A layer together with what is fused after it, and the samples and references of its static and dynamic forms."""
+"""A layer with what is fused after it, and the samples and references of its static and dynamic forms."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ ARITHMETIC_ERROR = 8 * FLOAT32_EPSILON
 
 @dataclass(frozen=True)
 class Fusion:
-    """``apply`` turns the layer's real output into the result. ``extras`` draws the arguments that it reads."""
+    """``apply`` turns the layer's real output into the result. ``extras`` draws its own arguments."""
 
     suffix: str
     apply: Callable[[Array, Arguments], Array]

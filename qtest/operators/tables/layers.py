@@ -133,7 +133,7 @@ class Linear(Layer):
 
 @dataclass(frozen=True)
 class Conv(Layer):
-    """The usual sample has every part of its geometry away from the default, and unequal between dimensions."""
+    """The usual sample has a geometry that is far from the default, and unequal between dimensions."""
 
     rank: int
     transposed: bool = False
@@ -172,7 +172,8 @@ class Conv(Layer):
         geometry = {name: self._per_dimension(sizes[name]) for name in self.geometry if name in sizes}
         window = self._per_dimension(kernel)
         batch, channels, *spatial = draw.shape(self.rank + 2)
-        inputs = inputs or channels
+        # oneDNN's transposed 3-d kernel is slow enough to need small samples.
+        inputs = inputs or (min(channels, 5) if self.transposed and self.rank == 3 else channels)
         outputs = outputs or (inputs if self.transposed else 5)
         x_shape = (
             batch,

@@ -61,10 +61,11 @@ def module(
     def routed(draw: Draw, route: str = "", **options: Any) -> Arguments:
         return {**sample(draw, **options), "route": route}
 
+    blank = f"blank = lambda: torch.ao.{name.partition(':')[0]}({constructor})"
     variants = [*fields.pop("variants", ()), *({"route": route} for route in ROUTES)]
     return Operator(
         name=name,
-        call=f"blank = lambda: torch.ao.{name.partition(':')[0]}({constructor})\nmodule = blank()\n{filling}\n{RESTORE}\n{call}",
+        call="\n".join([blank, "module = blank()", filling, RESTORE, call]),
         sample=routed,
         variants=variants,
         without=[*MOST_SETTINGS, "above_vector", *UNUSUAL_LAYOUTS],
@@ -169,7 +170,8 @@ module.weight.data, module.bias = floats, None if bias is None else torch.nn.Par
 if weight.qscheme() == torch.per_tensor_affine:
     qparams = {"scale": weight.q_scale(), "zero_point": weight.q_zero_point()}
 else:
-    qparams = {"scale": weight.q_per_channel_scales().float(), "zero_point": weight.q_per_channel_zero_points().int()}
+    qparams = {"scale": weight.q_per_channel_scales().float()}
+    qparams["zero_point"] = weight.q_per_channel_zero_points().int()
     qparams["axis"] = weight.q_per_channel_axis()
 module._init_weight_qparams({"qscheme": weight.qscheme(), "dtype": weight.dtype, **qparams}, None)"""
 

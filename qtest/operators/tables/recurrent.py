@@ -50,7 +50,7 @@ class Recurrent:
         return results if self.name == "lstm" else results[0]
 
     def sample(self, draw: Draw, **options: Any) -> Arguments:
-        """Draws again while any activation lies on a tie, since one flipped step spreads to all later ones."""
+        """Draws again while any activation lies on a tie, since one flipped step spreads to later ones."""
         candidates = (self._candidate(draw, **options) for _ in count())
         return next(each for each in candidates if self._is_free_of_ties(each))
 
@@ -163,7 +163,8 @@ INT8_PARAMS = f"""{PACKING.format("")}
 pairs = zip(packed[::2], packed[1::2], biases[::2], biases[1::2])
 params = [torch.ops.quantized.make_quantized_cell_params_dynamic(*each, reduce_range) for each in pairs]"""
 HALF_PARAMS = f"""{PACKING.format("_fp16")}
-params = [torch.ops.quantized.make_quantized_cell_params_fp16(*each) for each in zip(packed[::2], packed[1::2])]"""
+pairs = zip(packed[::2], packed[1::2])
+params = [torch.ops.quantized.make_quantized_cell_params_fp16(*each) for each in pairs]"""
 LEGACY_PARAMS = """floats = [weight.dequantize() for weight in weights]
 pairs = zip(floats[::2], floats[1::2], biases[::2], biases[1::2])
 params = [torch.ops.quantized.make_quantized_cell_params(*each) for each in pairs]"""

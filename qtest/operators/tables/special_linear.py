@@ -88,9 +88,10 @@ def _wrapped_reference(
 def wrapped(name: str, arguments: str, prepare: str = "") -> Operator:
     """The float result lies on the output's grid, so it is put back there to be counted in steps."""
     qparams = "s, z = map(torch.tensor, (scales, zero_points))"
+    on_grid = "torch.quantize_per_tensor(floats, s[2], z[2], torch.quint8)"
     return Operator(
         name=name,
-        call=f"{qparams}\n{prepare}\ntorch.quantize_per_tensor({call_of(name, arguments)}, s[2], z[2], torch.quint8)",
+        call="\n".join([qparams, prepare, f"floats = {call_of(name, arguments)}", on_grid]),
         sample=_wrapped_sample,
         reference=_wrapped_reference,
         variants=[{"asymmetric": True}, {"ndim": 3}, *SIZES],

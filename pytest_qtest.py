@@ -19,6 +19,9 @@ PLUGINS = {
     "qtest.plugin.sharding": (None, ("qtest_shard", "qtest_plan")),
 }
 
+# For a plugin that is loaded in the middle of a test, because that test is the first to use qtest.
+CURRENT_ITEM = pytest.StashKey[pytest.Item]()
+
 _running: list[pytest.Config] = []
 
 
@@ -54,9 +57,15 @@ def pytest_collectstart() -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_pycollect_makeitem(collector: pytest.Module | pytest.Class, name: str, obj: object) -> object:
+    if name == "qtest" and obj is sys.modules.get("qtest"):
+        getattr(obj, "tier", None)  # A bare "import qtest" in a test module counts as a use.
     if load_plugins():  # The module has only just been imported, and the new plugins must see this name.
         return collector.ihook.pytest_pycollect_makeitem(collector=collector, name=name, obj=obj)
     return None
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    item.config.stash[CURRENT_ITEM] = item
 
 
 def load_plugins() -> bool:

@@ -87,7 +87,11 @@ class Family:
     def member(self, index: int) -> Any:
         """The case as it stands in a class or module: a function, static method or class method."""
         if index not in self._built:
-            case = self._build(index)
+            try:
+                case = self._build(index)
+            except Exception as error:  # A predicate or decorator of the user's, long after its line ran.
+                error.add_note(f"while building {self.names[index]}")
+                raise
             self._built[index] = self._binding(case) if self._binding else case
         return self._built[index]
 

@@ -65,7 +65,7 @@ class Parametrizer(ABC):
         if inspect.isclass(test) or not callable(test):
             name = getattr(test, "__name__", test)
             raise ParametrizeError(f"{name}: {type(self).__name__} decorates test functions and methods only")
-        template = wrap(test, lambda args, kwargs: _refuse_to_run_unexpanded(template, args))
+        template = wrap(test, lambda args, kwargs: _refuse_to_run_unexpanded(template, args, kwargs))
         setattr(template, PARAMETRIZERS, (self, *parametrizers(test)))
         return cast(T, template)
 
@@ -81,13 +81,13 @@ def parametrizers(test: object) -> tuple[Parametrizer, ...]:
     return found
 
 
-def _refuse_to_run_unexpanded(template: Test, args: tuple[Any, ...]) -> None:
+def _refuse_to_run_unexpanded(template: Test, args: tuple[Any, ...], kwargs: Arguments) -> None:
     """A template that a runner takes for a test could pass once, on its default arguments."""
     instance = args[0] if args else None
     pytest_test = os.environ.get("PYTEST_CURRENT_TEST", "").rpartition("::")[2].removesuffix(" (call)")
     running = getattr(instance, "_testMethodName", pytest_test)
-    unexpanded = parametrizers(inspect.getattr_static(instance, running, None))
-    if not unexpanded and running != getattr(template, "__name__", None):
+    called_bare = len(args) <= 1 and not kwargs and running == getattr(template, "__name__", None)
+    if not (called_bare or parametrizers(inspect.getattr_static(instance, running, None))):
         return
     if outcome := getattr(instance, "_outcome", None):
         outcome.expecting_failure = False  # Or unittest.expectedFailure would excuse this error.

@@ -4,14 +4,15 @@ import functools
 import inspect
 import unittest
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar, overload
 
 from parametrize import ParametrizeError
-from parametrize.family import case_of
-from parametrize.instantiate import instantiate
+from parametrize.family import PLAIN, case_of
+from parametrize.instantiate import instantiate, records
 from parametrize.template import Axis, Row, Site
+from parametrize.wrapping import wrap
 from qtest import running
 from qtest.backends import REGISTRY, Backend
 from qtest.targets import EveryTest, Names, checked_choice
@@ -23,7 +24,7 @@ class BackendTarget(EveryTest):
     offered = frozenset({"backend"})
 
     def __init__(self, backends: Sequence[Backend]) -> None:
-        self._axis = Axis.of((backend.name, Row({"backend": backend})) for backend in backends)
+        self._axis = Axis.of((backend.name, _row(backend)) for backend in backends)
 
     def axes(self, site: Site) -> list[Axis]:
         return [*super().axes(site), self._axis]
@@ -57,9 +58,7 @@ def instantiate_backend_tests(
     backends = [backend for name, backend in known.items() if name in wanted and name not in excepted]
     if not backends:
         raise ParametrizeError(f"{cls.__name__}: only_for and except_for leave no backend")
-    instantiate(cls, BackendTarget(backends))
-    if issubclass(cls, unittest.TestCase):
-        _switch_around_run(cls)
+    _instantiate(cls, BackendTarget(backends))
     return cls
 
 
@@ -81,24 +80,56 @@ def running_on(backend: Backend) -> Iterator[None]:
         yield
 
 
+def _instantiate(cls: type, target: BackendTarget) -> None:
+    instantiate(cls, target)
+    if issubclass(cls, unittest.TestCase):
+        _switch_around_run(cls)
+    for name, inner in vars(cls).items():  # pytest collects nested classes, and a class's marks reach them.
+        nested = inspect.isclass(inner) and inner.__qualname__ == f"{cls.__qualname__}.{name}"
+        if nested and name.startswith("Test") and all(record.target is PLAIN for _, record in records(inner)):
+            _instantiate(inner, target)
+
+
+def _row(backend: Backend) -> Row:
+    """The case switches too, so that it runs on the engine in its name whatever calls it."""
+
+    def switch(args: tuple[Any, ...], kwargs: dict[str, Any]) -> AbstractContextManager[None] | None:
+        return (
+            None
+            if running.state().backend is backend
+            else _outside_pytest(backend, args[0] if args else None)
+        )
+
+    return Row({"backend": backend}, lambda _: [functools.partial(wrap, before=switch)])
+
+
 def _switch_around_run(cls: type[unittest.TestCase]) -> None:
-    """For unittest's runner; under pytest a fixture has switched already. Either way ``setUp`` sees it."""
+    """So that ``setUp`` sees the engine under unittest's runner. Under pytest a fixture has switched."""
     run = cls.run
 
     @functools.wraps(run)
     def run_on_backend(self: unittest.TestCase, result: Any = None) -> Any:
-        name = self._testMethodName
-        backend = backend_of(getattr(self, name, None))
-        if backend is None or running.state().backend is backend:
+        test = getattr(self, self._testMethodName, None)
+        backend = backend_of(test)
+        if test is None or backend is None or running.state().backend is backend:
             return run(self, result)
         if message := missing_message(backend):
-            setattr(self, name, unittest.skip(message)(getattr(self, name)))
+            setattr(self, self._testMethodName, unittest.skip(message)(test))
             return run(self, result)
-        test_id = f"{_file_stem(type(self))}.{type(self).__qualname__}.{name}"
-        with running.changed(test=test_id, properties=[]), running_on(backend):
+        with _outside_pytest(backend, self):
             return run(self, result)
 
     cls.run = run_on_backend  # type: ignore[method-assign]
+
+
+@contextmanager
+def _outside_pytest(backend: Backend, instance: object) -> Iterator[None]:
+    """What our pytest plugin does around a test, with the id that it would give."""
+    if message := missing_message(backend):
+        raise unittest.SkipTest(message)
+    cls, name = type(instance), getattr(instance, "_testMethodName", backend.name)
+    with running.changed(test=f"{_file_stem(cls)}.{cls.__qualname__}.{name}"), running_on(backend):
+        yield
 
 
 def _file_stem(cls: type) -> str:

@@ -1,5 +1,6 @@
 """What the quantization suites need from their environment."""
 
+import gc
 from importlib.util import find_spec
 
 import pytest
@@ -27,6 +28,10 @@ def pytest_pycollect_makemodule(module_path, parent):
     # Before any suite runs a kernel: workers share the cores, and a fork hangs once threads have run.
     torch.set_num_threads(1)
     return None
+
+
+def pytest_collection_finish():
+    gc.freeze()  # torch and the items live to the end, yet each full collection would walk over them.
 
 
 @pytest.hookimpl(tryfirst=True)

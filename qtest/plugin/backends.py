@@ -1,10 +1,11 @@
 """Gives each test its backend, seed and labels, and keeps nightly tests out of the default tier."""
 
 from collections.abc import Generator, Iterator
-from contextlib import ExitStack, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 
 import pytest
 
+from pytest_qtest import CURRENT_ITEM
 from qtest import running
 from qtest.backends import REGISTRY, Backend
 from qtest.per_backend import backend_of, missing_message, running_on
@@ -19,6 +20,8 @@ def pytest_configure(config: pytest.Config) -> None:
     config.add_cleanup(stack.close)
     tier, seed = config.getoption("qtest_tier", None), config.getoption("qtest_seed", None)
     stack.enter_context(running.changed(tier=tier or "default", seed=seed or 0))
+    if item := config.stash.get(CURRENT_ITEM, None):
+        stack.enter_context(_running(item))
     config.addinivalue_line("markers", "nightly: runs only with --qtest-tier nightly, or when named by id")
     config.addinivalue_line("markers", "torchao: needs torchao")
     _register_backend_markers(config)
@@ -51,8 +54,7 @@ def pytest_collection_modifyitems(
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object]:
-    name = item.getmodpath() if isinstance(item, pytest.Function) else item.name
-    with running.changed(test=f"{item.path.stem}.{name}", properties=item.user_properties):
+    with _running(item):
         return (yield)
 
 
@@ -72,6 +74,11 @@ def _qtest_backend(request: pytest.FixtureRequest) -> Iterator[None]:
     backend = request.node.stash.get(_BACKEND, None)
     with running_on(backend) if backend else nullcontext():
         yield
+
+
+def _running(item: pytest.Item) -> AbstractContextManager[None]:
+    name = item.getmodpath() if isinstance(item, pytest.Function) else item.name
+    return running.changed(test=f"{item.path.stem}.{name}", properties=item.user_properties)
 
 
 def _register_backend_markers(config: pytest.Config) -> None:

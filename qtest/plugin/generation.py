@@ -112,8 +112,9 @@ def _from_model(collector: pytest.Module | pytest.Class, name: str, case: Any) -
         if len(made) == 1 and type(made[0]) is pytest.Function and not hasattr(made[0], "callspec"):
             models[key] = made[0]
         return made
-    model = models[key]
-    return model and [pytest.Function.from_parent(collector, name=name, fixtureinfo=model._fixtureinfo)]
+    if (model := models[key]) is None:
+        return None
+    return [pytest.Function.from_parent(collector, name=name, fixtureinfo=model._fixtureinfo)]
 
 
 def _is_unittest(node: object) -> bool:

@@ -183,6 +183,24 @@ def test_tiers(project):
     assert project.pytest("test_it.py::test_slow").outcomes == passed("test_slow")
 
 
+@pytest.mark.parametrize(("top", "body"), [("import qtest", "pass"), ("", "import qtest")])
+def test_a_test_may_be_the_first_to_use_qtest(project, top, body):
+    project.tests(f"{top}\ndef test_f():\n    {body}\n    qtest.label(drawn=qtest.rng().integers(1))")
+    assert project.pytest().properties == {"test_f": {"drawn": "0"}}
+
+
+def test_nested_classes_and_mixins_run_on_their_backend():
+    import torch
+
+    @instantiate_backend_tests(only_for=PRESENT)
+    class Outer:
+        class TestInner:
+            def test_f(self):
+                return torch.backends.quantized.engine
+
+    assert [getattr(Outer.TestInner(), f"test_f_{name}")() for name in PRESENT] == PRESENT
+
+
 def names(cls):
     return [name for name in dir(cls) if name.startswith("test") and getattr(cls, name)]
 

@@ -129,3 +129,14 @@ def test_a_strided_value_keeps_its_strides():
 
     given = isolated({"tensor": torch.ones(6)[::2], "array": torch.ones(6).numpy()[::2]})
     assert (given["tensor"].stride(), given["array"].strides) == ((2,), (8,))
+
+
+class Limits:
+    @parametrize("x", [1])
+    def test_an_override_may_call_the_template(self, x):
+        return x
+
+
+class TestOverride(Limits):
+    def test_an_override_may_call_the_template(self):
+        assert super().test_an_override_may_call_the_template(x=2) == 2

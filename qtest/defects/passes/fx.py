@@ -17,7 +17,8 @@ from qtest.defects.passes.checks import (
     pointwise,
     through,
 )
-from qtest.graph.assertions import assert_matches_reference
+from qtest.graph import qconfigs
+from qtest.graph.assertions import assert_kernels, assert_matches_reference
 from qtest.graph.cases import Net
 
 
@@ -154,3 +155,22 @@ def fx_state_dict_loses_nested_weights(trigger: bool) -> None:
     model = Net(lambda m, x: m.block(x), block=block) if trigger else block
     lowered = through("fx_static", model, (8, 4)).lowered
     lowered.load_state_dict(lowered.state_dict())
+
+
+@defect(
+    op="FX: prepare_fx",
+    backends=ENGINES,
+    condition="A statically quantized layer follows a dynamically quantized one.",
+    symptom=WRONG_KERNELS,
+    workaround="Put a float operator, such as clone(), between the two.",
+)
+def fx_static_after_dynamic_stays_float(trigger: bool) -> None:
+    """The static layer gets no input observer, and is left as a float reference module."""
+    from torch.ao.quantization import default_dynamic_qconfig
+
+    layers = {"first": nn.Linear(4, 4), "second": nn.Linear(4, 4)}
+    model = Net(lambda m, x: m.second(m.first(x) if trigger else m.first(x).clone()), **layers)
+    mapping = qconfigs.static_mapping().set_module_name("first", default_dynamic_qconfig)
+    assert_kernels(
+        through("fx_static", model, (8, 4), mapping=mapping), "linear_dynamic quantize linear dequantize"
+    )

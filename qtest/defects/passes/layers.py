@@ -51,19 +51,6 @@ def qnnpack_conv_relu6_model(trigger: bool) -> None:
 
 
 @defect(
-    op="eager, FX, TorchScript: ConvTranspose",
-    backends=("x86", "onednn"),
-    condition="A transposed convolution has different numbers of input and output channels.",
-    symptom=NOISE,
-    cpu="The x86 engine has it only where it hands convolutions to oneDNN, as on a CPU with VNNI.",
-    workaround="Use the fbgemm engine.",
-)
-def onednn_conv_transpose_model(trigger: bool) -> None:
-    """A converted ConvTranspose gives noise unless it keeps the number of channels."""
-    assert_right("eager_static", nn.Sequential(nn.ConvTranspose2d(4, 6 if trigger else 4, 2)))
-
-
-@defect(
     op="eager, FX, TorchScript: Linear",
     backends=ENGINES,
     condition="A linear layer gets a vector without a batch dimension.",
@@ -103,3 +90,16 @@ def embedding_4bit_from_float(trigger: bool) -> None:
     table = nn.Sequential(nn.Embedding(10, 16))
     lowered = tq.quantize_dynamic(table, {nn.Embedding}, torch.quint4x2 if trigger else torch.quint8)
     assert_agree(table, lowered, (torch.arange(10),), 15)
+
+
+@defect(
+    op="eager, FX: reference ConvTranspose",
+    backends=ENGINES,
+    condition="A reference transposed convolution is called with an output_size.",
+    symptom=Raises("has no attribute 'dim'"),
+    workaround="Give the module an output_padding instead.",
+)
+def reference_conv_transpose_output_size(trigger: bool) -> None:
+    """The reference transposed convolutions raise when they are asked for an output size."""
+    conv = torch.ao.nn.quantized.reference.ConvTranspose2d(1, 1, 2, stride=2)
+    conv(torch.ones(1, 1, 3, 3), [7, 7] if trigger else None)

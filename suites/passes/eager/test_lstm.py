@@ -11,7 +11,10 @@ from torch.ao.nn.quantizable.modules.rnn import _LSTMLayer
 
 from parametrize import instantiate_parametrized_tests, parametrize
 from qtest import instantiate_backend_tests
-from qtest.graph.assertions import assert_preserves_float
+from qtest.defects import known
+from qtest.defects.passes.recurrent import lstm_clips_joined_states
+from qtest.graph.assertions import assert_agree, assert_preserves_float
+from qtest.graph.cases import Net
 from qtest.graph.diagnosis import sqnr
 from qtest.graph.stages import tensors
 from suites.passes.cases import cases
@@ -37,6 +40,12 @@ def inputs_for(lstm, with_state):
     return (x, (torch.randn(shape) / 2, torch.randn(shape) / 2)) if with_state else (x,)
 
 
+def on_integers(lowered):
+    return Net(
+        lambda m, x: [part.dequantize() for part in tensors(m.lowered(as_integers(x)))], lowered=lowered
+    )
+
+
 @instantiate_backend_tests
 class TestQuantizeEagerModels:
     @each_lstm
@@ -46,13 +55,15 @@ class TestQuantizeEagerModels:
         prepared(x)
         lowered = tq.convert(prepared)
         assert (prepared[0]._get_name(), lowered[0]._get_name()) == ("QuantizableLSTM", "QuantizedLSTM")
-        for expected, actual in zip(tensors(lstm(x)), tensors(lowered(as_integers(x))), strict=True):
-            assert sqnr(expected, actual.dequantize()) > 15
+        if not lstm.bidirectional:
+            assert sqnr(lstm(x)[0], lowered(as_integers(x))[0].dequantize()) > 17
+        with known(lstm_clips_joined_states, when=lstm.num_layers > 1):
+            assert_agree(lstm, on_integers(lowered), (x,), 17)
 
     def test_static_lstm_cell_starts_from_zero(self):
         cell, x = configured(nn.LSTMCell(4, 6)), torch.randn(16, 4)
         prepared = tq.prepare(quantizable.LSTMCell.from_float(cell).eval())
-        prepared(x)
+        prepared(x, prepared(x))
         lowered = tq.convert(prepared)
         assert sqnr(cell(x)[0], lowered(as_integers(x))[0].dequantize()) > 20
         lowered.initial_hidden_state_qparams, lowered.initial_cell_state_qparams = (0.5, 3), (0.25, 7)

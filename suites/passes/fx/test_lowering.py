@@ -8,16 +8,18 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 from torch.ao import quantization as tq
+from torch.ao.quantization.fx.graph_module import QuantizedGraphModule
 from torch.ao.quantization.fx.lower_to_qnnpack import lower_to_qnnpack
 from torch.ao.quantization.quantize_fx import convert_fx
 
 from qtest import instantiate_backend_tests
 from qtest.defects import known
-from qtest.defects.passes.fx import fx_state_dict_loses_nested_weights
+from qtest.defects.passes.fx import fx_state_dict_loses_nested_weights, fx_static_after_dynamic_stays_float
 from qtest.graph import fx, qconfigs
 from qtest.graph.assertions import (
     assert_agree,
     assert_close_to_float,
+    assert_kernels,
     assert_outline,
     assert_preserves_float,
 )
@@ -87,6 +89,25 @@ class TestQuantizeFx:
         model = Net(lambda m, x: m.b(m.a(x) + x), a=nn.Linear(4, 4), b=nn.Linear(4, 4)).eval()
         stages = fx.static(model, [(rows(),)], qconfigs.static_mapping().set_object_type(operator.add, None))
         assert_outline(stages.lowered, "q QuantizedLinear dq add q QuantizedLinear dq")
+
+    @cases(
+        "dynamic, kernels",
+        first=("0", "linear_dynamic quantize linear dequantize"),
+        second=("1", "quantize linear dequantize linear_dynamic"),
+    )
+    def test_static_and_dynamic_layers_in_one_model(self, dynamic, kernels):
+        mapping = qconfigs.static_mapping().set_module_name(dynamic, tq.default_dynamic_qconfig)
+        stages = fx.static(nn.Sequential(nn.Linear(4, 6), nn.Linear(6, 4)).eval(), [(rows(),)], mapping)
+        assert_close_to_float(stages, 20)
+        with known(fx_static_after_dynamic_stays_float, when=dynamic == "0"):
+            assert_kernels(stages, kernels)
+
+    def test_quantized_graph_module_saves_packed_weights(self):
+        x = rows()
+        source, target = (lower(functional_linear(), x) for _ in range(2))
+        source, target = (QuantizedGraphModule(model, model.graph, set()) for model in (source, target))
+        target.load_state_dict(source.state_dict())
+        assert torch.equal(target(x), source(x))
 
     def test_reference_model_can_be_lowered_later(self):
         stages = fx.static(nn.Sequential(nn.Linear(4, 6)).eval(), [(rows(),)])

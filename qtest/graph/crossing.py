@@ -49,7 +49,6 @@ def _excuse(failure: Exception, defects: list[Defect]) -> BaseException:
                 stack.enter_context(known(defect))
             raise failure
     except pytest.xfail.Exception as outcome:
-        outcome.pytrace = False  # Nobody reads this traceback, and it takes longer to render than the test.
         return outcome
     raise failure
 

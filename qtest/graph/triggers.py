@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cache
 
-from qtest.defects import Crashes, Defect, catalog
+from qtest.defects import Defect, Wrong, catalog
 from qtest.defects.passes.checks import NOISE
 
 
@@ -44,11 +44,11 @@ TRIGGERS = (
     Trigger("jit_traced_shared_bn", "script_traced", "bn_shared_conv2d"),
     Trigger("jit_interpolate_runs_every_branch", "script_static", "interpolate_nearest"),
     Trigger("conv_padding_same", "*", "conv2d_same"),
-    Trigger("instance_norm_ignores_running_stats", "*", "instance_norm2d_running_stats"),
     Trigger("qnnpack_conv_relu6_model", "*", "*relu6 *hardtanh clamp mobilenet_v2"),
     Trigger("linear_rejects_vector", "*", "linear_on_rank_1"),
     Trigger("onednn_conv_transpose_channels", "*", "conv_transpose2d_unequal_channels"),
     Trigger("qnnpack_stale_output_scale", _SCRIPT_STATIC, "called_twice_once_with_relu_*"),
+    Trigger("instance_norm_drops_running_stats", "*", "instance_norm2d_running_stats"),
     Trigger("prelu_positive_side", "fx_* eager_*", "prelu"),
     Trigger("qnnpack_avg_pool_options", "*", "f_avg_pool2d_without_padding"),
     Trigger("qnnpack_conv_transpose3d", _FX_STATIC, "f_conv_transpose3d"),
@@ -57,15 +57,15 @@ TRIGGERS = (
 
 def triggered_by(flow: str, case: str, engine: str) -> list[Defect]:
     """The defects that may explain a failure of this case in this flow."""
-    defects = (_as_seen_in_a_model(trigger.defect) for trigger in TRIGGERS if trigger.covers(flow, case))
+    defects = (as_seen_in_a_model(trigger.defect) for trigger in TRIGGERS if trigger.covers(flow, case))
     return [defect for defect in defects if engine in defect.backends]
 
 
 @cache
-def _as_seen_in_a_model(defect_id: str) -> Defect:
+def as_seen_in_a_model(defect_id: str) -> Defect:
     """A kernel's record states its wrong result in the words of the operator suites. Here it is noise."""
     (defect,) = (defect for defect in catalog() if defect.id == defect_id)
     if defect not in catalog("kernels"):
         return defect
-    crashes = [symptom for symptom in defect.symptoms if isinstance(symptom, Crashes)]
-    return replace(defect, symptoms=(*NOISE, *crashes))
+    others = [symptom for symptom in defect.symptoms if not isinstance(symptom, Wrong)]
+    return replace(defect, symptoms=(*NOISE, *others))

@@ -3,11 +3,8 @@
 import torch
 from torch import nn
 
-from qtest.defects import ENGINES, Raises, Wrong, defect
-from qtest.defects.passes.checks import FAR_FROM_FLOAT, NOISE, assert_right, pointwise
-from qtest.graph.assertions import assert_agree, assert_close_to_float
-from qtest.graph.cases import Net
-from qtest.graph.flows import flow
+from qtest.defects import ENGINES, Raises, defect
+from qtest.defects.passes.checks import NOISE, assert_right, pointwise
 
 
 @defect(
@@ -22,20 +19,6 @@ from qtest.graph.flows import flow
 def conv_padding_same(trigger: bool) -> None:
     """A convolution whose padding is a word cannot be converted."""
     assert_right("eager_static", nn.Sequential(nn.Conv2d(4, 4, 3, padding="same" if trigger else 1)))
-
-
-@defect(
-    op="eager, FX, TorchScript: InstanceNorm",
-    backends=ENGINES,
-    condition="An instance norm has track_running_stats=True.",
-    symptom=NOISE,
-    workaround="Keep the norm in float.",
-)
-def instance_norm_ignores_running_stats(trigger: bool) -> None:
-    """A quantized instance norm uses the statistics of its input instead of its running ones."""
-    assert_right(
-        "eager_static", nn.Sequential(nn.InstanceNorm2d(4, affine=True, track_running_stats=trigger))
-    )
 
 
 @defect(
@@ -60,36 +43,6 @@ def qnnpack_conv_relu6_model(trigger: bool) -> None:
 def linear_rejects_vector(trigger: bool) -> None:
     """A quantized linear layer refuses the 1-D input that the float one takes."""
     assert_right("eager_dynamic", nn.Sequential(nn.Linear(4, 32)), (4,) if trigger else (1, 4))
-
-
-@defect(
-    op="eager, FX: EmbeddingBag",
-    backends=ENGINES,
-    condition='An EmbeddingBag has the mode "mean", which is its default, or "max".',
-    symptom=FAR_FROM_FLOAT,
-    workaround='Use the mode "sum", and divide afterwards.',
-)
-def embedding_bag_ignores_mode(trigger: bool) -> None:
-    """A quantized EmbeddingBag always sums."""
-    bag = nn.EmbeddingBag(10, 8, mode="mean" if trigger else "sum")
-    model = Net(lambda m, x: m.bag(x, torch.tensor([0, 4])), bag=bag)
-    assert_close_to_float(flow("eager_weight_only")(model, [(torch.arange(10),)]), 30)
-
-
-@defect(
-    op="eager: Embedding",
-    backends=ENGINES,
-    condition="An Embedding is converted with a qconfig for 4-bit weights.",
-    symptom=Wrong(r"outputs are .*, expected"),
-    workaround="Set the converted module's dtype to torch.quint4x2, or use FX.",
-)
-def embedding_4bit_from_float(trigger: bool) -> None:
-    """A converted Embedding reads its 4-bit table as an 8-bit one, and returns rows of another width."""
-    from torch.ao import quantization as tq
-
-    table = nn.Sequential(nn.Embedding(10, 16))
-    lowered = tq.quantize_dynamic(table, {nn.Embedding}, torch.quint4x2 if trigger else torch.quint8)
-    assert_agree(table, lowered, (torch.arange(10),), 15)
 
 
 @defect(

@@ -9,10 +9,10 @@ from torch.ao.nn.quantized import dynamic as nnqd
 
 from qtest import instantiate_backend_tests
 from qtest.defects import known
-from qtest.defects.passes.layers import embedding_bag_ignores_mode
 from qtest.graph import eager
 from qtest.graph.assertions import assert_agree, assert_close_to_float, assert_kernels, assert_preserves_float
 from qtest.graph.cases import Net
+from qtest.graph.triggers import as_seen_in_a_model
 from suites.passes import by_hand
 from suites.passes.cases import cases
 from suites.passes.eager.parts import leaves
@@ -110,5 +110,5 @@ class TestQuantizeEager:
         model = Net(
             lambda m, x: m.bag(x, torch.tensor([0, 4, 6])), bag=nn.EmbeddingBag(10, 8, mode=mode)
         ).eval()
-        with known(embedding_bag_ignores_mode, when=mode != "sum"):
+        with known(as_seen_in_a_model("embedding_bag_ignores_mode"), when=mode != "sum"):
             assert_close_to_float(eager.weight_only(model, [(torch.randperm(10),)]), 35)

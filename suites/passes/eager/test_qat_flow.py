@@ -15,10 +15,10 @@ from torch.nn.utils import parametrize as parametrizations
 from parametrize import instantiate_parametrized_tests
 from qtest import instantiate_backend_tests
 from qtest.defects import known
-from qtest.defects.passes.layers import embedding_4bit_from_float
 from qtest.graph import qconfigs
-from qtest.graph.assertions import assert_agree, assert_preserves_float
+from qtest.graph.assertions import FAR_FROM_REFERENCE, assert_agree, assert_preserves_float
 from qtest.graph.cases import unsettle
+from qtest.graph.triggers import as_seen_in_a_model
 from suites.passes import by_hand
 from suites.passes.cases import cases
 from suites.passes.eager.parts import configured, leaves, stubbed
@@ -77,8 +77,10 @@ class TestQuantizeEagerModels:
         prepared[0](*inputs)
         (lowered,) = tq.convert(prepared.eval(), tq.get_embedding_static_quant_module_mappings())
         assert lowered._get_name() == f"Quantized{type(model[0]).__name__}"
-        with known(embedding_4bit_from_float, when=dtype is torch.quint4x2 and not offsets):
-            assert_agree(prepared[0], lowered, inputs, 35)
+        with known(
+            as_seen_in_a_model("embedding_4bit_from_float"), when=dtype is torch.quint4x2 and not offsets
+        ):
+            assert_agree(prepared[0], lowered, inputs, 35, FAR_FROM_REFERENCE)
 
     def test_dynamic_training_rounds_the_input(self):
         linear, x = nn.Linear(4, 6), rows()

@@ -101,6 +101,7 @@ def _compare_close(got: Any, expected: Close, path: str) -> Mismatch | None:
     return header or _worst_element(got, real, np.asarray(expected.error), path, in_steps=False)
 
 
+@np.errstate(invalid="ignore")
 def _compare_exact(got: Any, expected: Tensor, path: str) -> Mismatch | None:
     if header := _compare_form(got, expected.dtype, expected.shape, path):
         return header
@@ -138,10 +139,10 @@ def _compare_qparams(got: Quantized, expected: Quantized | Rounded, path: str) -
     return None
 
 
+@np.errstate(invalid="ignore")
 def _worst_element(got: Tensor, target: Array, allowed: Array, path: str, in_steps: bool) -> Mismatch | None:
     values = got.values.astype(np.float64)
-    with np.errstate(invalid="ignore"):
-        distance = np.abs(values - target)
+    distance = np.abs(values - target)
     if (distance <= allowed).all():
         return None
     same = (values == target) | (np.isnan(values) & np.isnan(target))

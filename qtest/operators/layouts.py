@@ -22,6 +22,12 @@ def _channel_axis(tensor: Tensor) -> int | None:
     return tensor.axis % tensor.ndim if isinstance(tensor, Quantized) and tensor.axis is not None else None
 
 
+def _can_slice(tensor: Tensor, axis: int) -> bool:
+    """Any slice of a tensor with a single channel comes back quantized per tensor."""
+    channels = _channel_axis(tensor)
+    return channels is None or (channels != axis and tensor.shape[channels] > 1)
+
+
 def _decoys(values: Array) -> Array:
     """Values for the gaps: valid wherever the real ones are, and different from their neighbours."""
     return np.roll(values, 1)
@@ -49,12 +55,12 @@ LAYOUTS = {
         ".transpose(-1, -2)",
     ),
     "strided": Layout(
-        lambda tensor: tensor.ndim >= 1 and _channel_axis(tensor) != tensor.ndim - 1,
+        lambda tensor: tensor.ndim >= 1 and _can_slice(tensor, tensor.ndim - 1),
         _interleaved,
         "[..., ::2]",
     ),
     "offset": Layout(
-        lambda tensor: tensor.ndim >= 1 and tensor.shape[0] > 0 and _channel_axis(tensor) != 0,
+        lambda tensor: tensor.ndim >= 1 and tensor.shape[0] > 0 and _can_slice(tensor, 0),
         lambda values: np.concatenate([_decoys(values)[:1], values]),
         "[1:]",
     ),

@@ -7,7 +7,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qtest.operators import FLOAT32_EPSILON, Arguments, Array, Draw, Operator, Quantized, Refused, Rounded, Source, Tensor
+from qtest.operators import (
+    FLOAT32_EPSILON,
+    Arguments,
+    Array,
+    Draw,
+    Operator,
+    Quantized,
+    Refused,
+    Rounded,
+    Source,
+    Tensor,
+)
 from qtest.operators.draw import QPARAMS, Shape
 from qtest.operators.tensors import limits
 

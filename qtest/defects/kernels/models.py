@@ -1,0 +1,49 @@
+"""Conditions and wrong results that the defects of several families share."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from qtest.operators import Array, Case, Rounded, Tensor
+from qtest.operators.layouts import is_scattered, read_as_dense
+
+
+def each_result(amend: Callable[[Any, Case], Any]) -> Callable[[Any, Case], Any]:
+    """Applies an amendment to the one result, or to each of several."""
+
+    def amend_all(expected: Any, case: Case) -> Any:
+        return (
+            [amend(each, case) for each in expected] if isinstance(expected, list) else amend(expected, case)
+        )
+
+    return amend_all
+
+
+def rearranged(expected: Rounded | Tensor, move: Callable[[Array], Array]) -> Rounded | Tensor:
+    if isinstance(expected, Tensor):
+        return replace(expected, values=move(expected.values))
+    return replace(
+        expected, real=move(expected.real), error=move(np.broadcast_to(expected.error, expected.real.shape))
+    )
+
+
+@each_result
+def written_channels_last(expected: Rounded | Tensor, case: Case) -> Rounded | Tensor:
+    """The right values in channels-last order, in a tensor that claims to be contiguous."""
+    return rearranged(expected, lambda values: np.moveaxis(values, 1, -1).reshape(values.shape))
+
+
+def overflows(case: Case) -> bool:
+    """Whether the output's scale is so small that results leave 32 bits before they are saturated."""
+    return case.setting.qparams == "overflowing"
+
+
+def is_strided(case: Case, *names: str) -> bool:
+    return any(is_scattered(case.get(name)) for name in names)
+
+
+def as_dense(case: Case, *names: str) -> dict[str, Tensor]:
+    """These arguments as a kernel sees them that ignores their strides."""
+    return {name: read_as_dense(case[name]) for name in names if is_strided(case, name)}

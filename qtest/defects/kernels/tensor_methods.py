@@ -1,0 +1,98 @@
+"""Known defects of the methods of quantized tensors."""
+
+from dataclasses import replace
+
+import torch
+
+from qtest.defects import ENGINES, Accepts, Crashes, Raises, Wrong, defect, must_refuse
+from qtest.defects.kernels.models import is_strided
+from qtest.defects.tensors import assert_holds, counting, qint8, quint8
+from qtest.operators import Case
+
+
+def _per_channel(axis: int) -> torch.Tensor:
+    """Two rows of two fours, with another scale for each channel."""
+    scales, zero_points = torch.tensor([1.0, 2.0]), torch.tensor([0, 0])
+    return torch.quantize_per_channel(torch.full((2, 2), 4.0), scales, zero_points, axis, torch.quint8)
+
+
+@defect(
+    op="aten::view.dtype",
+    backends=ENGINES,
+    condition="The tensor is quantized.",
+    symptom=Crashes("SIGSEGV"),
+    workaround="View the result of `int_repr()`.",
+    report="https://github.com/pytorch/pytorch/issues/86848",
+    operators=("aten::view",),
+    when=lambda case: case.invalid == "a dtype",
+    corrupts=True,
+)
+def view_dtype_segfault(trigger: bool) -> None:
+    """Viewing a quantized tensor as another dtype makes a tensor that crashes when it is read."""
+    x = qint8(counting(8))
+    with must_refuse(trigger):
+        str((x if trigger else x.int_repr()).view(torch.float32))
+
+
+@defect(
+    op="aten::view, aten::reshape",
+    backends=ENGINES,
+    condition="The tensor is quantized per channel, and the new shape moves or resizes the channels.",
+    symptom=Accepts(),
+    workaround="Dequantize it first.",
+    operators=("aten::view",),
+    when=lambda case: case["x"].axis is not None,
+)
+def per_channel_view(trigger: bool) -> None:
+    """view keeps the number of the channel axis, so the scales come to belong to other elements."""
+    with must_refuse(trigger):
+        _per_channel(0).view((1, 4) if trigger else (2, 2))
+
+
+def _selects_after_first_axis(case: Case) -> bool:
+    return case["x"].axis is not None and case["dim"] > case["x"].axis
+
+
+@defect(
+    op="aten::select",
+    backends=ENGINES,
+    condition="The tensor is quantized per channel, and a dimension after its channel axis is indexed.",
+    symptom=Wrong(amend=lambda expected, case: replace(expected, axis=expected.axis - 1)),
+    workaround="Slice with a length of 1 instead.",
+    operators=("Tensor.select",),
+    when=_selects_after_first_axis,
+)
+def per_channel_select_axis(trigger: bool) -> None:
+    """select lowers the channel axis by one even when it removes a later dimension."""
+    row = _per_channel(0)[:, 0] if trigger else _per_channel(1)[0]
+    assert row.q_per_channel_axis() == 0
+
+
+@defect(
+    op="aten::fill_, aten::copy_",
+    backends=ENGINES,
+    condition="Real values are written to a tensor that is neither contiguous nor 4-D channels-last.",
+    symptom=Raises("Quantized copy only works with contiguous and NHWC Tensors"),
+    workaround="Use `masked_fill_`, or copy from a quantized tensor.",
+    operators=("aten::fill_.*", "Tensor.copy_"),
+    when=lambda case: is_strided(case, "x", "y") or case["x"].layout == "channels_last_3d",
+)
+def fill_needs_dense_tensor(trigger: bool) -> None:
+    """fill_ refuses a strided view."""
+    x = quint8(counting(4))
+    assert_holds((x[::2] if trigger else x[:2]).fill_(7), [7, 7])
+
+
+@defect(
+    op="aten::empty_quantized",
+    backends=ENGINES,
+    condition="memory_format is given.",
+    symptom=Raises("Cannot set memory_format both in TensorOptions and explicit argument"),
+    workaround="Call `.contiguous(memory_format=...)` on the result.",
+    operators=("aten::empty_quantized",),
+    when=lambda case: case["form"],
+)
+def empty_quantized_memory_format(trigger: bool) -> None:
+    """empty_quantized refuses every value of its memory_format argument."""
+    form = torch.contiguous_format if trigger else None
+    assert torch.empty_quantized([3], quint8([1]), memory_format=form).shape == (3,)

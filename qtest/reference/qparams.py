@@ -1,0 +1,34 @@
+"""The scale and zero point that kernels choose for their own results."""
+
+# The kernels keep a chosen scale out of float16's subnormal range.
+SMALLEST_SCALE = 6.1e-5
+
+
+def dynamic(
+    low: float, high: float, quant_min: int, quant_max: int, symmetric: bool = False
+) -> tuple[float, float]:
+    """For a range widened to hold zero. Symmetry applies only if zero is inside it.
+
+    The zero point is unrounded, so that a comparison can allow either neighbour of a tie.
+    """
+    low, high, steps = min(low, 0.0), max(high, 0.0), quant_max - quant_min
+    if low == high:
+        return 0.1, quant_min
+    if symmetric and low < 0 < high:
+        scale = max(-low / (steps // 2 + 1), high / (steps // 2))
+        return max(scale, SMALLEST_SCALE), round((quant_min + quant_max) / 2)
+    scale = (high - low) / steps
+    return max(scale, SMALLEST_SCALE), quant_min - low / scale
+
+
+def shifted(scale: float, zero_point: int, quant_min: int, quant_max: int) -> tuple[float, int]:
+    """After adding a number has moved the zero point: the range stretches until it holds zero again."""
+    span = max(quant_max, zero_point) - min(quant_min, zero_point)
+    return scale * span / (quant_max - quant_min), min(max(zero_point, quant_min), quant_max)
+
+
+def scaled(scale: float, zero_point: int, factor: float, quant_min: int, quant_max: int) -> tuple[float, int]:
+    """After multiplying by a number: the scale takes its magnitude, and its sign mirrors the integers."""
+    if factor == 0:
+        return 1.0, 0
+    return scale * abs(factor), zero_point if factor > 0 else quant_max + quant_min - zero_point

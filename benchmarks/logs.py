@@ -20,8 +20,10 @@ from triage.records import Cause, Finding
 LARGE_BYTES = 300_000_000
 PLAIN_RE_BYTES = 1_000_000
 EXPLAIN = (sys.executable, "-m", "qtest", "explain", "--format", "json")
-LAST_ERROR = 'last line that says "error" or "fail"'
+LAST_ERROR = 'last line that says "error" or "fail", exit codes aside'
 NETWORK_WORDS = "any line with a network or disk error"
+
+_ERROR_WORD = re.compile(rb"^(?!.*(?:exit code|finished: )).*(?:error|fail)")
 
 Label = dict[str, Any]
 
@@ -73,7 +75,7 @@ def _share(outcomes: list[bool]) -> str:
 
 def _last_error(path: Path) -> int:
     lines = enumerate(path.read_bytes().lower().split(b"\n"), 1)
-    return max((number for number, line in lines if b"error" in line or b"fail" in line), default=0)
+    return max((number for number, line in lines if _ERROR_WORD.search(line)), default=0)
 
 
 def _has_network_words(path: Path) -> bool:

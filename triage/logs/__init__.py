@@ -4,16 +4,17 @@ One streaming pass gathers evidence (``reading``, ``scanner``, ``evidence``, ``f
 ``infra`` and ``ranking`` then judge it without touching the file again.
 """
 
+from functools import lru_cache
 from pathlib import Path
 
 from triage.config import Config
 from triage.logs.evidence import Evidence
-from triage.logs.failed_tests import FailedTests
+from triage.logs.failed_tests import TEXTS, FailedTests
 from triage.logs.passing import without_usual
 from triage.logs.ranking import rank
-from triage.logs.reading import windows
-from triage.logs.rules import user_rules
-from triage.logs.scanner import Scanner, default_scanner
+from triage.logs.reading import Literals, windows
+from triage.logs.rules import UserRule, user_rules
+from triage.logs.scanner import Scanner
 from triage.records import Explanation
 
 _DEFAULTS = Config()
@@ -23,13 +24,21 @@ def explain(
     path: Path, config: Config = _DEFAULTS, passing: Path | None = None, step: str = ""
 ) -> Explanation:
     """Read one log, plain or gzip. ``passing`` is a passing log of that job, ``step`` the failed step."""
-    scanner = Scanner(user_rules(config.rules)) if config.rules else default_scanner()
+    scanner, literals = _prepared(user_rules(config.rules))
     evidence, tests = Evidence(scanner), FailedTests()
     for window in windows(path):
-        evidence.read(window)
-        tests.read(window)
+        for line, found in window.lines_with(literals):
+            evidence.read(line, found)
+            tests.read(line, found)
+        tests.read_passes(window)
     hits, ledger = evidence.finish(window.last_line(), step), tests.finish()
     if passing:
         hits = without_usual(hits, passing)
     best, others = rank(hits, ledger)
     return Explanation(best, others, ledger.results())
+
+
+@lru_cache(1)
+def _prepared(own: tuple[UserRule, ...]) -> tuple[Scanner, Literals]:
+    scanner = Scanner(own)
+    return scanner, Literals([*TEXTS.union(scanner.by_text)])

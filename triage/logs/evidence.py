@@ -6,7 +6,6 @@ from itertools import islice
 from msgspec import Struct
 
 from triage.logs.lines import Line
-from triage.logs.reading import Window
 from triage.logs.rules import WEIGHTS, Rank, Role, Rule
 from triage.logs.scanner import Scanner
 from triage.records import Cause
@@ -77,17 +76,17 @@ class Evidence:
         self._first_failed: Step | None = None
         self._job_passed = False
 
-    def read(self, window: Window) -> None:
-        for line, rule, marks in self._scanner.scan(window):
-            if rule:
-                # What ends the job is printed after the cleanup, and is about the work before it.
-                late = any(role is Role.JOB_FAILED for role, _ in marks)
-                self._add(line, self._culprit if late else self._step, rule)
-            for role, name in marks:
-                self._follow(role, name, line)
-            if len(self._hits) > self._prune_at:
-                self._hits = _pruned(self._hits)
-                self._prune_at = len(self._hits) + _PRUNE_AT // 2
+    def read(self, line: Line, found: frozenset[str]) -> None:
+        rule, marks = self._scanner.read(line.text, found)
+        if rule:
+            # What ends the job is printed after the cleanup, and is about the work before it.
+            late = any(role is Role.JOB_FAILED for role, _ in marks)
+            self._add(line, self._culprit if late else self._step, rule)
+        for role, name in marks:
+            self._follow(role, name, line)
+        if len(self._hits) > self._prune_at:
+            self._hits = _pruned(self._hits)
+            self._prune_at = len(self._hits) + _PRUNE_AT // 2
 
     def finish(self, end: Line, failed_step: str) -> list[Hit]:
         """The hits in the order of the log, with hints from just before each failure."""

@@ -13,8 +13,9 @@ MAX_DISTANCE = 60
 _REAL = (Cause.TEST, Cause.BUILD, Cause.LINT, Cause.CRASH)
 _LOCAL = re.compile(r"\blocalhost\b|\b127\.0\.0\.\d|\b0\.0\.0\.0\b|\[::1\]|\bexample\.(?:com|org|invalid)\b")
 _REMOTE = re.compile(
-    r"(?:https?|git|ssh)://(?!localhost|127\.)|\.(?:com|org|io|net|dev|co)\b(?![./]\w+\()|:443\b"
-    r"|(?i:\b(?:download|fetch|clon(?:e|ing)|pull|push|upload|registry|mirror|npm|curl|wget))|/pip/"
+    r"(?:https?|git|ssh)://(?!localhost|127\.)|\w\.(?:com|org|io|net|dev|co)(?![\w.]\w)|(?::|port[= ])443\b"
+    r"|(?i:\b(?:(?:download|fetch|clon|pull|push|upload)(?:e|ed|ing)?|registry|mirror|npm|curl|wget)\b(?!\.py))"
+    r"|/pip/|/conda/(?!lib|envs|bin)"
 )
 _IN_TEST = re.compile(
     r'File "[^"]*[/\\](?:test_\w+|\w+_test|conftest)\.py"|\bin test_\w+$|_test\.(?:go|rb|exs):\d|_spec\.rb:\d'
@@ -25,7 +26,8 @@ _SETUP_STEP = re.compile(
     r"(?i)\b(?:set[ -]?up|prepare|preparing|provision|initiali[sz]e|spin up|bootstrap)\b"
     r"(?!\.py|.*\b(?:tests?|project|build|dependencies|deps)\b)"
 )
-_OWN_RUNNER_SCRIPT = re.compile(r"(?:actions-runner|_work)[/\\]|[/\\]_temp[/\\]")
+_WORK_STEP = re.compile(r"(?i)test|build|lint|check|make")
+_RUNNER_SCRIPT = re.compile(r"actions-runner[/\\]|work[/\\]_temp[/\\]")
 
 
 def blame(hits: list[Hit]) -> Hit | None:
@@ -60,23 +62,36 @@ def _holds(hit: Hit) -> bool:
         return True
     if _LOCAL.search(hit.line.text) or in_test(hit):
         return False
-    return hit.rule.needs != "remote" or any(map(_REMOTE.search, hit.line.around(8, 3).values()))
+    return hit.rule.needs != "remote" or _is_remote(hit)
+
+
+def _is_remote(hit: Hit) -> bool:
+    """Tests open connections of their own, so in their step the line itself must name the other end."""
+    if hit.step.named_by_ci and "test" in hit.step.name.lower():
+        return _REMOTE.search(hit.line.text) is not None
+    return any(map(_REMOTE.search, hit.line.around(8, 3).values()))
 
 
 def _in_runner_setup(hit: Hit) -> bool:
-    """The step's name says so. In an excerpt that has no steps, the runner's own script must be the one."""
-    if hit.step.name:
-        return _SETUP_STEP.search(hit.step.name) is not None
-    return _OWN_RUNNER_SCRIPT.search(hit.line.text) is not None
+    """The step's title says so. Without one, the runner's own script fails before any work has begun."""
+    if _SETUP_STEP.search(hit.step.name):
+        return True
+    if hit.step.named_by_ci or _WORK_STEP.search(hit.step.name):
+        return False
+    return _RUNNER_SCRIPT.search(hit.line.text) is not None
 
 
 def _ended_step(last: Hit, hits: list[Hit]) -> bool:
     """Whether only its own consequences follow the line, and then the exit."""
     later = hits[hits.index(last) + 1 :]
-    if any(hit.at_least(Rank.ERROR) and not hit.rule.fetch and hit.cause is not Cause.INFRA for hit in later):
+    if any(hit.at_least(Rank.ERROR) and not _may_follow(hit) for hit in later):
         return False
     numbers = [hit.line.number for hit in (last, *later)] + [last.line.number + last.distance]
     return all(after - before <= MAX_DISTANCE for before, after in pairwise(numbers))
+
+
+def _may_follow(hit: Hit) -> bool:
+    return hit.rule.fetch or hit.cause is Cause.INFRA or _REMOTE.search(hit.line.text) is not None
 
 
 def _first_of_last_burst(suspects: list[Hit]) -> Hit:

@@ -144,7 +144,7 @@ def _finding(hit: Hit) -> Finding:
 
 
 def _is_specific(hit: Hit) -> bool:
-    """Whether another job that prints this line has failed the same way. An error it survived is no such sign."""
+    """Whether another job with this line has failed the same way. A survived error is no such sign."""
     if hit.step.passed or (hit.outlived and not hit.at_least(Rank.FAILURE)):
         return False
     return hit.at_least(Rank.ERROR) or (hit.rank is Rank.HINT and hit.distance <= _HINT_REACH)

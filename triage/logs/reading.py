@@ -31,6 +31,7 @@ class Literals:
     """Texts that one pass over a window finds all at once."""
 
     def __init__(self, texts: Sequence[str], *, lasting: bool = True) -> None:
+        self.texts = texts
         # A DFA searches several times faster, and takes far more time and memory to build.
         implementation = Implementation.DFA if lasting else Implementation.ContiguousNFA
         self._automaton = BytesAhoCorasick([text.encode() for text in texts], implementation=implementation)
@@ -50,21 +51,21 @@ class Window:
         self._pieces = self._chunk.replace(b"\r", b"\n")
         self._first_number = first_number
 
-    def lines_with(self, literals: Literals) -> Iterator[tuple[Line, list[int]]]:
-        """Each line that holds any of the texts, with their indexes. No other line is even decoded."""
+    def lines_with(self, literals: Literals) -> Iterator[tuple[Line, frozenset[str]]]:
+        """Each line that holds any of the texts, with those that it holds. No other line is even decoded."""
         pieces, offset, number, start, end = self._pieces, self._offset, self._first_number, 1, 0
-        line, found = None, []
+        line, found = None, set()
         for index, _, stop in literals.find(pieces):
             if stop > end + 1:
                 if line:
-                    yield line, found
-                previous, found = start, []
+                    yield line, frozenset(found)
+                previous, found = start, set()
                 start, end = pieces.rfind(b"\n", 0, stop - 1) + 1, pieces.find(b"\n", stop - 1)
                 number += self._chunk.count(b"\n", previous, start)
                 line = Line(number, clean(pieces[start:end]), self._data, offset + start, offset + end)
-            found.append(index)
+            found.add(literals.texts[index])
         if line:
-            yield line, found
+            yield line, frozenset(found)
 
     def last_line(self) -> Line:
         """An empty line that stands right after the chunk."""

@@ -1,16 +1,15 @@
-"""Finds the lines that rules match. Patterns run only on lines that hold one of their rule's texts."""
+"""Applies the rules to a line. Patterns run only on lines that hold one of their rule's texts."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cache, lru_cache
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
-from triage.logs.lines import Line
-from triage.logs.reading import Literals, Window
 from triage.logs.rules import WEIGHTS, Rank, Role, Rule, Search, UserRule, builtin_rules, has_text, spellings
 from triage.records import Cause
 
 _EVERY_LINE = {"\n"}
-_VETOES = (Role.NOISE, Role.IGNORE)
+_LOOSE = (Rank.HINT, Rank.GUESS)
+_VETOES = (Role.CHATTER, Role.NOISE, Role.IGNORE)
 
 
 Mark = tuple[Role, str]
@@ -32,24 +31,19 @@ class Scanner:
         rules = [*own, *builtin_rules()]
         self._order = {rule: position for position, rule in enumerate(rules)}
         self._vetoes = [rule for rule in rules if rule.role in _VETOES]
-        self._hints = [rule for rule in rules if rule.rank in (Rank.HINT, Rank.GUESS)]
-        by_text = defaultdict(list)
+        self._hints = [rule for rule in rules if rule.rank in _LOOSE]
+        self.by_text: defaultdict[str, list[Rule]] = defaultdict(list)
         for rule in rules:
             if rule not in self._vetoes and rule not in self._hints:
                 for text in spellings(rule) or _EVERY_LINE:
-                    by_text[text].append(rule)
-        self._literals = Literals(list(by_text))
-        self._by_literal = list(by_text.values())
+                    self.by_text[text].append(rule)
         self._patterns = _Patterns()
         self._candidates = lru_cache(4096)(self._rules_of)
 
-    def scan(self, window: Window) -> Iterator[tuple[Line, Rule | None, list[Mark]]]:
-        """Each line of note, with the first rule that takes it for a failure, and its marks."""
-        for line, found in window.lines_with(self._literals):
-            ranked, marking = self._candidates(frozenset(found))
-            says, marks = self._first(ranked, line.text), self._marks(marking, line.text)
-            if says or marks:
-                yield line, says, marks
+    def read(self, text: str, found: frozenset[str]) -> tuple[Rule | None, list[Mark]]:
+        """The first rule that takes a line for a failure, and its marks. It holds the texts ``found``."""
+        ranked, marking = self._candidates(found)
+        return self._first(ranked, text), self._marks(marking, text)
 
     def hint(self, text: str) -> Rule | None:
         """Judge a line by the rules that are too loose to search a whole log with."""
@@ -59,8 +53,9 @@ class Scanner:
     def _matches(self, rule: Rule, text: str) -> bool:
         return has_text(rule, text) and self._patterns[rule](text) is not None
 
-    def _rules_of(self, literals: frozenset[int]) -> tuple[list[Rule], list[Rule]]:
-        rules = sorted({rule for i in literals for rule in self._by_literal[i]}, key=self._order.__getitem__)
+    def _rules_of(self, found: frozenset[str]) -> tuple[list[Rule], list[Rule]]:
+        triggered = {rule for text in found for rule in self.by_text.get(text, ())}
+        rules = sorted(triggered, key=self._order.__getitem__)
         return [rule for rule in rules if rule.rank], [rule for rule in rules if rule.role]
 
     def _marks(self, rules: Iterable[Rule], text: str) -> list[Mark]:
@@ -77,14 +72,12 @@ class Scanner:
         return None
 
     def _vetoed(self, rule: Rule, text: str) -> bool:
-        doubtful = rule.weight < WEIGHTS[Rank.FAILURE] or rule.cause is Cause.INFRA
-        return any(
-            (veto.role is Role.IGNORE or (doubtful and not isinstance(rule, UserRule)))
-            and self._matches(veto, text)
-            for veto in self._vetoes
-        )
+        return any(self._matches(veto, text) for veto in self._vetoes if _overrules(veto, rule))
 
 
-@cache
-def default_scanner() -> Scanner:
-    return Scanner()
+def _overrules(veto: Rule, rule: Rule) -> bool:
+    if veto.role is Role.IGNORE or isinstance(rule, UserRule):
+        return veto.role is Role.IGNORE
+    if veto.role is Role.CHATTER:
+        return rule.rank in _LOOSE
+    return rule.weight < WEIGHTS[Rank.FAILURE] or rule.cause is Cause.INFRA

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from triage.records import Error, Outcome, Results, Try
 
-MAX_FAILURES = 50_000
+MAX_FAILURES = 25_000
 MAX_DETAILED = 1_000
 """Later failures keep their message but no traceback, which bounds memory."""
 MAX_MESSAGE = 600
@@ -39,6 +39,7 @@ class Ledger:
         self._starts: list[int] = []
         self._ends: list[int] = []
         self._errors = 0
+        self._tries = 0
         self._headlines: set[str] = set()
 
     def error(self, message: str, detail: Iterable[str] = (), where: str = "") -> Error:
@@ -51,13 +52,12 @@ class Ledger:
 
     def fail(self, test: str, attempt: Try) -> None:
         """A failure also voids any earlier pass on retry: what counts is how the test ended."""
-        if len(self._failed) >= MAX_FAILURES and test not in self._failed:
-            self.overflow()
-            return
-        tries = self._failed.setdefault(test, [])
-        if len(tries) < MAX_DETAILED:
-            tries.append(attempt)
         self._retries.pop(test, None)
+        self._tries += 1
+        if self._tries > MAX_FAILURES:
+            self.overflow()
+        else:
+            self._failed.setdefault(test, []).append(attempt)
 
     def describe(self, test: str, error: Error) -> None:
         """Give its error to the first try that has none. pytest reports reruns long after it names them."""
@@ -84,7 +84,7 @@ class Ledger:
             self._running.clear()
 
     def retry(self, test: str, number: int) -> None:
-        if test in self._failed:
+        if test in self._failed and self._tries <= MAX_FAILURES:
             self._retries[test] = retry = _Retry(number)
             self._running.append(retry)
             self._watched.add(test)
@@ -107,6 +107,7 @@ class Ledger:
         retry = self._retries.get(test)
         if retry and retry.start <= number <= retry.end:
             retry.passed = True
+            self._watched.discard(test)
 
     def cover(self, start: int, end: int) -> None:
         """Note that these lines report failed tests, merging with the ranges that they touch."""

@@ -8,9 +8,9 @@ import re
 from collections import defaultdict, deque
 from typing import NamedTuple
 
-from triage.logs.failed_tests.ledger import MAX_FAILURES, Ledger
+from triage.logs.failed_tests.ledger import MAX_MESSAGE, Ledger
 from triage.logs.failed_tests.pytest_sections import TITLE, first_file, guess_id, message_of, title_of
-from triage.logs.failed_tests.reader import Reader, failed_try, raised, until
+from triage.logs.failed_tests.reader import MAX_MENTIONS, Reader, failed_try, raised, until
 from triage.logs.lines import Line
 from triage.records import Error
 
@@ -24,7 +24,7 @@ _WORKER_PROGRESS = re.compile(rf"\[gw\d+\](?: \[[^\]]*\])* {_WORD} {_ID}(?: <- \
 _SUMMARY = re.compile(rf"{_WORD}(?: \[[\d.]+s\])? {_ID}(?: - (?P<message>.*)| -)?$")
 _BANNER = re.compile(r"=+ (.+) =+$")
 _TOTALS = re.compile(
-    r"(?:=+ )?((?:\d+ [a-z ]+, )*\d+ [a-z ]+) in [\d.]+ ?s(?:econds)?(?: \([^)]*\))?(?: =+)?$"
+    r"(?:=+ )?((?:\d+ [a-z ]+, )*\d+ [a-z ]+|no tests ran) in [\d.]+ ?s(?:econds)?(?: \([^)]*\))?(?: =+)?$"
 )
 _COUNTS = re.compile(r"(\d{1,9}) (?:failed|errors?|subtests? failed)\b")
 _SECTION_END = re.compile(
@@ -82,7 +82,10 @@ class _Session:
 
 class Pytest(Reader):
     NAME = "pytest"
-    TEXTS = ("FAILED", "ERROR", "RERUN", "SUBFAIL", "__ ", " _\n", " ===", " passed", " failed", " error")
+    TEXTS = (
+        *("FAILED", "ERROR", "RERUN", "SUBFAIL", "__ ", " _\n", " ==="),
+        *(" passed", " failed", " error", " skipped", " xfailed", " xpassed", " deselected", "no tests ran"),
+    )
 
     def __init__(self, ledger: Ledger) -> None:
         super().__init__(ledger)
@@ -101,7 +104,7 @@ class Pytest(Reader):
             self._session.part = banner[1]
             if banner[1] in _FAILURE_PARTS:
                 self._session.open_section = line.number
-        elif self._session.size >= 3 * MAX_FAILURES:
+        elif self._session.size >= MAX_MENTIONS:
             self.ledger.overflow()
         elif title := TITLE.match(text):
             self._end_section(line)
@@ -140,7 +143,7 @@ class Pytest(Reader):
         if result["word"] == "RERUN":
             self._read_rerun(line, report.test, in_summary=result.re is _SUMMARY)
         elif result.re is _SUMMARY:
-            self._session.summary.append((report, result["message"] or ""))
+            self._session.summary.append((report, (result["message"] or "")[:MAX_MESSAGE]))
         else:
             self._session.progress[report] = None
 

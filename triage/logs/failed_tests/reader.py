@@ -10,6 +10,8 @@ from triage.logs.failed_tests.ledger import MAX_FAILURES, Ledger
 from triage.logs.lines import Line
 from triage.records import Error, Outcome, Try
 
+MAX_MENTIONS = 3 * MAX_FAILURES
+"""A framework names each failure up to three times."""
 MAX_REPORT_LINES = 3000
 MESSAGE_LINES = 12
 
@@ -29,6 +31,7 @@ class Reader(ABC):
     def __init__(self, ledger: Ledger) -> None:
         self.ledger = ledger
         self.failed: dict[str, list[Error]] = {}
+        self._notes = 0
 
     @abstractmethod
     def read(self, line: Line) -> None: ...
@@ -38,12 +41,11 @@ class Reader(ABC):
         return None
 
     def note(self, test: str, error: Error | None = None) -> None:
-        if len(self.failed) >= MAX_FAILURES and test not in self.failed:
+        self._notes += 1
+        if self._notes > MAX_MENTIONS:
             self.ledger.overflow()
-            return
-        errors = self.failed.setdefault(test, [])
-        if error and len(errors) < MAX_REPORT_LINES:
-            errors.append(error)
+        else:
+            self.failed.setdefault(test, []).extend([error] if error else [])
 
     def named(self) -> int:
         """How many failures were named, counted as the framework's totals count them."""

@@ -62,13 +62,15 @@ class Role(StrEnum):
     JOB_PASSED = "job_passed"
     RECOVERED = "recovered"
     """A retry or a success: the step outlived its errors so far."""
+    CHATTER = "chatter"
+    """Progress and advice. Overrules hints and guesses."""
     NOISE = "noise"
     """Looks like an error and is none. Overrules every rule below ``FAILURE``, and those of ``infra``."""
     IGNORE = "ignore"
     """Overrules every rule."""
 
 
-class Rule(Struct, frozen=True, eq=False, forbid_unknown_fields=True):
+class Rule(Struct, frozen=True, cache_hash=True, forbid_unknown_fields=True):
     """Matches a line that holds one of ``text`` and in which ``pattern`` is found. See docs/logs.md."""
 
     name: str
@@ -133,9 +135,12 @@ def builtin_rules() -> tuple[Rule, ...]:
         for file in sorted(Path(__file__).parent.glob("*.toml"))
     }
     general = families.pop("general")
-    # A compiler line that says "No space left on device" is about the disk.
-    known = sorted(chain(*families.values()), key=lambda rule: (-rule.weight, rule.cause is not Cause.INFRA))
-    return (*known, *general)
+    return (*sorted(chain(*families.values()), key=_precedence), *general)
+
+
+def _precedence(rule: Rule) -> tuple[int, bool, bool, bool]:
+    """Download errors and lint findings come in the compiler's format too, so theirs are tried first."""
+    return -rule.weight, rule.cause is not Cause.INFRA, rule.cause is not Cause.LINT, bool(rule.needs)
 
 
 def user_rules(tables: Iterable[dict[str, Any]]) -> tuple[UserRule, ...]:

@@ -1,16 +1,33 @@
-"""The scale and zero point that kernels choose for their own results."""
+"""The rules by which torch chooses a scale and a zero point.
+
+Zero points for a range are unrounded, so that a comparison can allow either neighbour of a tie.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Real = NDArray[np.float64]
 
 # The kernels keep a chosen scale out of float16's subnormal range.
 SMALLEST_SCALE = 6.1e-5
 
 
+def affine(low: Real, high: Real, quant_min: int, quant_max: int, smallest_scale: float) -> tuple[Real, Real]:
+    """The observers' rule: the range, widened to hold zero, starts at ``quant_min``."""
+    low, high = np.minimum(low, 0.0), np.maximum(high, 0.0)
+    scale = np.maximum((high - low) / (quant_max - quant_min), smallest_scale)
+    return scale, quant_min - low / scale
+
+
+def symmetric_scale(low: Real, high: Real, quant_min: int, quant_max: int, smallest_scale: float) -> Real:
+    """The scale at which half of the integer range reaches the larger magnitude."""
+    return np.asarray(np.maximum(np.maximum(-low, high) / ((quant_max - quant_min) / 2), smallest_scale))
+
+
 def dynamic(
     low: float, high: float, quant_min: int, quant_max: int, symmetric: bool = False
 ) -> tuple[float, float]:
-    """For a range widened to hold zero. Symmetry applies only if zero is inside it.
-
-    The zero point is unrounded, so that a comparison can allow either neighbour of a tie.
-    """
+    """The kernels' rule. Symmetry applies only to a range with zero inside it."""
     low, high, steps = min(low, 0.0), max(high, 0.0), quant_max - quant_min
     if low == high:
         return 0.1, quant_min

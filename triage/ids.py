@@ -31,6 +31,8 @@ def reproduce(test: str, command: Sequence[str] = (), after: Sequence[str] = ())
 
 def _fill(word: str, test: str) -> str:
     owner, name = split(test)
+    if ".py::" in test and "[" not in name:
+        test = f"{owner}::{bare_name(test)}"  # unittest's reports name a subtest, which cannot be selected.
     # An id is data: it must not turn into an option.
     parts = {"test": f"./{test}" if test.startswith(("-", "@")) else test, "class": owner, "name": name}
     return _PLACEHOLDER.sub(lambda found: parts[found[1]], word)

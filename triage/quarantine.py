@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import date
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from triage.config import parse_toml
+from triage.config import find_file, parse_toml
 from triage.errors import InputError
 from triage.signature import Signature, normalise
 from triage.tally import Tally
@@ -47,6 +48,12 @@ def parse_quarantine(content: bytes, source: str) -> tuple[Entry, ...]:
             f"{source}: has format {file.format}, and this qtest reads up to {FORMAT}; upgrade it"
         )
     return file.entry
+
+
+def load_quarantine() -> tuple[Entry, ...]:
+    """The entries of the project's file, if it has one."""
+    path = find_file(FILE_NAME, Path.cwd())
+    return parse_quarantine(path.read_bytes(), str(path)) if path else ()
 
 
 def excuse(

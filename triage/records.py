@@ -25,7 +25,7 @@ class Outcome(StrEnum):
 
     @property
     def failing(self) -> bool:
-        return self in (Outcome.FAILED, Outcome.CRASHED, Outcome.TIMED_OUT)
+        return self in ("failed", "crashed", "timed_out")
 
 
 class Error(Struct, frozen=True, omit_defaults=True, gc=False):

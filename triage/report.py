@@ -4,7 +4,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from triage.records import Finding, Job, Run, Try
+from triage.records import Error, Finding, Job, Run, Try
 
 
 class Verdict(StrEnum):
@@ -62,6 +62,8 @@ class Failure(Struct, frozen=True):
     warning: str = ""
     """To be shown prominently, even where the failure is excused."""
     tries: tuple[Try, ...] = ()
+    error: Error | None = None
+    """The one that ``headline`` comes from."""
     finding: Finding | None = None
     reproduce: str = ""
     """A shell command, already quoted."""

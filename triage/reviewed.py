@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from triage import config as configuration
 from triage import quarantine
 from triage.config import Config, find_file, parse_toml
-from triage.quarantine import Entry, parse_quarantine
+from triage.quarantine import Entry, load_quarantine, parse_quarantine
 from triage.records import Run
 
 
@@ -34,11 +34,11 @@ def _on_base(path: Path, run: Run) -> bytes | None:
 
 def reviewed_settings(run: Run, config: Config) -> tuple[Run, Config, tuple[Entry, ...]]:
     """For a pull request, only the excuses that its base holds too. The run gains a note for the others."""
-    path = find_file(quarantine.FILE_NAME, Path.cwd())
-    entries = parse_quarantine(path.read_bytes(), str(path)) if path else ()
+    entries = load_quarantine()
     if run.pull_request is None:
         return run, config, entries
     notes = []
+    path = find_file(quarantine.FILE_NAME, Path.cwd())
     if path and (content := _on_base(path, run)) is not None:
         reviewed = set(parse_quarantine(content, f"{path} on the base"))
         notes += [

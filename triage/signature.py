@@ -37,7 +37,11 @@ _VOLATILE = [
     ("@", r"(?<=\w@)[\da-f]{5,8}\b", "<address>"),
     ("", r"(?<![\da-zA-Z])(?=[a-f]*\d)(?=\d*[a-f])(?!\d+e[-+]?\d+\b)[\da-f]{7,}(?![\da-zA-Z])", "<n>"),
     ("\\", r"\\+", "/"),
-    ("/", rf"(?<![\w.]){_UNDER_TEMPORARY}/(?:{_PATH_PART}/)+(?=(?!tmp){_PATH_PART}\.[a-z]{{1,5}}\b)", "<tmp>/"),
+    (
+        "/",
+        rf"(?<![\w.]){_UNDER_TEMPORARY}/(?:{_PATH_PART}/)+(?=(?!tmp){_PATH_PART}\.[a-z]{{1,5}}\b)",
+        "<tmp>/",
+    ),
     ("/", rf"(?<![\w.>]){_UNDER_TEMPORARY}(?:/{_PATH_PART})+", "<tmp>"),
     ("tmp", r"\btmp(?=[a-z_]*\d)[a-z\d_]{8}\b", "<tmp>"),
     ("/", rf"(?<![\w.:/>]){_CHECKOUTS}/(?:{_PATH_PART}/)*", "<path>/"),

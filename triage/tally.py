@@ -62,7 +62,7 @@ class Attempt:
     def __init__(self, job: Job) -> None:
         self.job = job
         beyond = unreported(job.explanation or Explanation(), [job.results])
-        self.logged = beyond.tests or Results()
+        self.logged = Results() if beyond.tests is None else beyond.tests
         self.incident = self._own_failure([beyond.best, *beyond.others] if beyond.best else [])
 
     @property

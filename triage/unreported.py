@@ -55,7 +55,7 @@ def _further_tests(logged: Results, reports: Sequence[Results]) -> Results:
 
 def unreported(explanation: Explanation, reports: Sequence[Results]) -> Explanation:
     """The explanation without the tests that ``reports`` hold, or the lines that failed tests account for."""
-    tests = _further_tests(explanation.tests or Results(), reports)
+    tests = Results() if explanation.tests is None else _further_tests(explanation.tests, reports)
     everything = [*reports, tests]
     best = explanation.best
     findings = list(explanation.others)

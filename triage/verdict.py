@@ -20,8 +20,10 @@ BURST = 0.44
 """How often one flaky failure is followed by another, in published rerun studies."""
 BURST_WEIGHT = 4
 """How many of a test's own failed tries that figure counts for."""
+SHORT_STREAK = 3
+"""One flake in five fails this many tries in a row, however rare it is."""
 IMPLAUSIBLE = 0.001
-"""A streak of failed tries that a flake gives less often than this is not that flake."""
+"""A longer streak that a flake gives less often than this is not that flake."""
 
 _ABSENT_THING = re.compile(r"(?i)not found|not recognized|\b404\b|manifest unknown|does not exist|no such")
 _SETS_UP_CI = re.compile(
@@ -112,7 +114,11 @@ def _broken_trunk(evidence: Evidence) -> Ruling | None:
     known = [*trunk.base.signatures, *_flake_signatures(trunk.flakes)]
     if not all(all_known(signatures, known) for signatures in earlier):
         return None
-    return Ruling(Verdict.BROKEN_TRUNK, Status.PASS, f"fails the same way on {_base(trunk.base, trunk)}")
+    reason = f"fails the same way on {_base(trunk.base, trunk)}"
+    if all_known(last, _flake_signatures(trunk.flakes)):
+        warning = "Trunk also flakes this way, so the base may have failed by chance."
+        return Ruling(Verdict.BROKEN_TRUNK, Status.PASS, reason, warning=warning)
+    return Ruling(Verdict.BROKEN_TRUNK, Status.PASS, reason)
 
 
 def _known_flake(evidence: Evidence) -> Ruling | None:
@@ -123,7 +129,7 @@ def _known_flake(evidence: Evidence) -> Ruling | None:
     if not all_known(list(here), _flake_signatures(alike)):
         return None
     streak, rate = len(evidence.signatures), _rate(alike, evidence.trunk)
-    if streak > 1 and chance_of_streak(streak, alike, evidence.trunk.runs) < IMPLAUSIBLE:
+    if streak > SHORT_STREAK and chance_of_streak(streak, alike, evidence.trunk.runs) < IMPLAUSIBLE:
         return Ruling(
             Verdict.NEW, Status.FAIL, f"{rate}, too seldom to explain {streak} failed tries in a row"
         )

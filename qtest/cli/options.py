@@ -1,6 +1,6 @@
 """What several commands share: their common options, and the way from paths to a printed report."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -8,7 +8,8 @@ import click
 
 from triage.assess import assess
 from triage.config import load_config
-from triage.history import open_history
+from triage.errors import InputError
+from triage.history import History, open_history
 from triage.readers.inputs import read_inputs
 from triage.render import render
 from triage.report import Report
@@ -25,6 +26,21 @@ def judge(paths: Sequence[Path], history_location: str | None, own_shard: bool =
     with read_inputs(paths, config) as run:
         run, config, quarantine = reviewed_settings(run, config)
         yield assess(run, history=history, config=config, quarantine=quarantine, own_shard=own_shard)
+
+
+def open_recorded(location: str) -> History:
+    """A history for commands that have nothing to say without one."""
+    history = open_history(location)
+    if not history.runs:
+        raise InputError(
+            "\n".join([*history.problems, "the history holds no run; add some with 'qtest record'"])
+        )
+    return history
+
+
+def warn(sentences: Iterable[str]) -> None:
+    for sentence in sentences:
+        click.echo(sentence, err=True)
 
 
 def show(report: Report, output_format: str = "text") -> None:

@@ -4,7 +4,7 @@ import pytest
 
 from tests.triage.build import OTHER, PASS, SKIP, TEST, change, job, log, trunk, verdicts
 from triage.assess import assess
-from triage.census import ChangedFiles
+from triage.assess.vanished import ChangedFiles
 from triage.config import Config
 from triage.records import Cause, Shard
 

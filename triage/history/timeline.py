@@ -26,6 +26,7 @@ class Timeline:
     """Runs go by position, oldest first. A run may be stored in parts: shards, or a later attempt."""
 
     def __init__(self, config: str, summaries: Iterable[RunSummary], objects: Objects) -> None:
+        self.config = config
         self._objects = objects
         self._rosters = Rosters(objects)
         by_run: dict[tuple[str, str], list[RunSummary]] = defaultdict(list)

@@ -87,7 +87,7 @@ def read_run_file(folder: Path) -> RunFile:
         raise InputError(f"{path}: not valid JSON in UTF-8: {error}") from error
 
 
-def _inside(folder: Path, name: str) -> Path:
+def inside(folder: Path, name: str) -> Path:
     try:
         path = (folder / name.replace("\\", "/")).resolve()
     except (ValueError, RuntimeError) as error:
@@ -99,7 +99,7 @@ def _inside(folder: Path, name: str) -> Path:
 
 def _read_report(folder: Path, name: str, reader: Callable[[Path], Results]) -> Results:
     """A report that cannot be read becomes a gap, so that it hides no other."""
-    path = _inside(folder, name)
+    path = inside(folder, name)
     if not path.is_file():
         return Results(gaps=[f"{name}: listed in {RUN_FILE}, but there is no such file"])
     try:
@@ -127,12 +127,12 @@ def _passing_log(folder: Path, name: str, run_file: RunFile) -> Path | None:
     """The log of an attempt in which that job succeeded: what also stands there explains no failure."""
     for entry in run_file.jobs:
         if entry.name == name and entry.conclusion == "success" and entry.log:
-            return log if (log := _inside(folder, entry.log)).is_file() else None
+            return log if (log := inside(folder, entry.log)).is_file() else None
     return None
 
 
 def _read_job(folder: Path, entry: JobEntry, run_file: RunFile, config: Config, notes: list[str]) -> Job:
-    log = _inside(folder, entry.log) if entry.log else None
+    log = inside(folder, entry.log) if entry.log else None
     explanation = None
     if log and entry.conclusion in FAILED:
         from triage.logs import explain

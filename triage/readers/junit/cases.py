@@ -3,6 +3,7 @@
 import math
 import re
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from triage.records import Error, Outcome, Try
 
@@ -47,6 +48,7 @@ class Case:
     children: list[Child] = field(default_factory=list)
 
 
+@lru_cache(maxsize=2**14)  # Equal durations share one object, too.
 def seconds(text: str) -> float:
     """A duration in any locale's spelling. Only planning uses it, so nonsense counts as zero."""
     try:
@@ -92,7 +94,7 @@ def _skipped(child: Child, duration: float) -> Try:
 def _final_try(case: Case) -> Try:
     duration = seconds(case.attributes.get("time", ""))
     failures = [child for child in case.children if child.tag in FAILURE_TAGS]
-    marks = {case.attributes.get(name, "").lower() for name in ("status", "result")}
+    marks = {case.attributes.get("status", "").lower(), case.attributes.get("result", "").lower()}
     if not failures and marks & _FAILED:
         failures = [Child("failure", {})]
     if failures:

@@ -1,12 +1,13 @@
 """Walks a JUnit file with expat, holding one test case at a time."""
 
 import zlib
-from math import inf
+from functools import partial
 from pathlib import Path
 from xml.parsers import expat
 
 from triage.errors import InputError
 from triage.readers.junit.cases import FAILURE_TAGS, OUTPUT_TAGS, RETRY_TAGS, Case, Child, clip
+from triage.readers.junit.plain_passes import split
 from triage.readers.junit.producers import UNKNOWN
 from triage.readers.junit.suite import Suite
 from triage.readers.junit.text import chunks
@@ -38,24 +39,41 @@ class _Parser:
         self.children: list[Child] = []
         self.child: Child | None = None
         self.depth = 0
+        self.parsed = 0
+        self.in_cdata = False
         self.is_junit = False
         self.claimed_failures = False
         self.expat = expat.ParserCreate("utf-8", intern={})
         self.expat.buffer_text = True
         self.expat.StartElementHandler = self._start_root
         self.expat.EndElementHandler = self._end
+        self.expat.StartCdataSectionHandler = partial(setattr, self, "in_cdata", True)
+        self.expat.EndCdataSectionHandler = partial(setattr, self, "in_cdata", False)
         self.expat.EntityDeclHandler = self._refuse_entity
 
     def feed(self, path: Path) -> None:
         size = 0
         for chunk in chunks(path):
-            size += len(chunk)
-            self.expat.Parse(chunk)
-            if size > MAX_BYTES:
+            for part in split(chunk):
+                if isinstance(part, str):
+                    self._parse(part)
+                elif not (self._between_cases() and self.suites[-1].add_passes(part)):
+                    self._parse("".join(part.xml))
+            if (size := size + len(chunk)) > MAX_BYTES:
                 raise _Refused(f"larger than the limit of {MAX_BYTES >> 30} GiB")
-            if size - self.expat.CurrentByteIndex > MAX_TAG_BYTES:
+            if self.parsed - self.expat.CurrentByteIndex > MAX_TAG_BYTES:
                 raise _Refused(f"holds a tag longer than the limit of {MAX_TAG_BYTES >> 20} MiB")
         self.expat.Parse(b"", True)
+
+    def _parse(self, text: str) -> None:
+        encoded = text.encode()
+        self.parsed += len(encoded)
+        self.expat.Parse(encoded)
+
+    def _between_cases(self) -> bool:
+        """Whether a test case that comes next is one, and not part of a comment or of some output."""
+        is_open = self.case is not None or self.child or self.in_cdata
+        return bool(self.suites) and not is_open and self.expat.CurrentByteIndex == self.parsed
 
     def salvage(self) -> None:
         """Close what a cut left open. An unfinished case counts only if it had already failed."""
@@ -113,26 +131,9 @@ class _Parser:
         (self.suites[-1].children if self.case is None else self.children).append(child)
 
     def _end(self, tag: str) -> None:
-        case = self.case
-        if tag == "testcase" and case is not None:
+        if tag == "testcase" and self.case is not None:
+            self.suites[-1].add(Case(self.case, self.children))
             self.case = None
-            suite = self.suites[-1]
-            # Nearly every case is a first, plain pass in a known class: those take no further call.
-            if not self.children and "status" not in case and "result" not in case:
-                try:
-                    name, results = case["name"], suite.results
-                    test, duration = suite.prefixes[case["classname"]] + name, float(case["time"])
-                    if (
-                        name
-                        and 0 <= duration < inf
-                        and test not in results.passed
-                        and test not in results.tries
-                    ):
-                        results.passed[test] = duration
-                        return
-                except (KeyError, ValueError):
-                    pass
-            suite.add(Case(case, self.children))
             self.children = []
         elif tag in _SUITE_TAGS:
             self._end_suite()
@@ -150,10 +151,12 @@ def read_junit(path: Path) -> Results:
     try:
         parser.feed(path)
     except (expat.ExpatError, _Refused, OSError, EOFError, zlib.error, LookupError, UnicodeError) as error:
+        # expat's line numbers leave out the plain passes that it never saw.
+        cause = expat.ErrorString(error.code) if isinstance(error, expat.ExpatError) else error
         if not parser.is_junit:
-            raise InputError(f"{path}: not a readable JUnit report: {error}") from error
+            raise InputError(f"{path}: not a readable JUnit report: {cause}") from error
         parser.salvage()
-        parser.results.gaps.append(f"cut short or damaged: {error}")
+        parser.results.gaps.append(f"cut short or damaged: {cause}")
     results = parser.results
     failed = results.errors or any(each.outcome.failing for tries in results.tries.values() for each in tries)
     if parser.claimed_failures and not failed:

@@ -1,5 +1,6 @@
 """What differs between the programs that write JUnit: ids, repeated names, and how to run one test."""
 
+import re
 from dataclasses import dataclass
 from enum import Enum, auto
 from itertools import chain
@@ -37,6 +38,7 @@ _BY_NAME = {
     "mocha tests": Producer(Repeats.NAMESAKES, ("npx", "mocha", "--fgrep={name}")),
     "rspec": Producer(Repeats.NAMESAKES, ("rspec", "--example={name}")),
 }
+_PYTHON_CLASS = re.compile(r"(?=.*\.)(?:\w+\.)*test_[a-z\d_]+(?:\.[A-Z]\w*)*")
 _UNRECORDED = Error("", "pytest-rerunfailures does not record why a retried test failed")
 
 
@@ -47,14 +49,21 @@ def recognise(suite: dict[str, str], outer: Producer) -> Producer:
     return _BY_NAME.get(suite.get("name", "").lower(), outer)
 
 
+def is_python(classname: str, file: str) -> bool:
+    """Whether a class from an unnamed producer is Python's, so that its ids can agree with pytest's."""
+    return bool(classname) and (file.endswith(".py") or bool(_PYTHON_CLASS.fullmatch(classname)))
+
+
 def node_id(classname: str, file: str) -> str:
     """Undo pytest's dotting: ``tests.test_io.TestRead`` becomes ``tests/test_io.py::TestRead``."""
     file = file.replace("\\", "/")
     module = file.removesuffix(".py").replace("/", ".")
     if file.endswith(".py") and f"{classname}.".startswith(f"{module}."):
         return file + classname[len(module) :].replace(".", "::")
-    if "/" in classname:
+    if "/" in classname or ".py::" in classname:
         return classname
+    if file.endswith(".py") and classname.isidentifier() and classname[0].isupper():
+        return f"{file}::{classname}"
     parts = classname.split(".")
     end = len(parts)
     while end > 1 and parts[end - 1].lstrip("_")[:1].isupper():

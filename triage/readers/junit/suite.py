@@ -1,9 +1,14 @@
 """Gathers the cases of one suite element into results."""
 
+from collections import deque
+from itertools import repeat
+from operator import add
+
 from msgspec.structs import replace
 
-from triage.readers.junit.cases import FAILURE_TAGS, Case, Child, error_of, tries_of
-from triage.readers.junit.producers import PYTEST, Producer, node_id, recognise, resolve_repeats
+from triage.readers.junit.cases import FAILURE_TAGS, Case, Child, error_of, seconds, tries_of
+from triage.readers.junit.plain_passes import Stretch
+from triage.readers.junit.producers import PYTEST, Producer, is_python, node_id, recognise, resolve_repeats
 from triage.records import Results, Try
 
 _LABELS = frozenset({"backend", "op", "known_defect"})
@@ -17,8 +22,7 @@ class Suite:
         self.producer = recognise(attributes, outer)
         self.results = Results(rerun_command=self.producer.command)
         self.children: list[Child] = []
-        self.prefixes: dict[str | None, str] = {}
-        """Per classname: the start of its tests' ids."""
+        self._prefixes: dict[str, str] = {}
         self._repeats: dict[str, list[list[Try]]] = {}
 
     def add(self, case: Case) -> None:
@@ -37,20 +41,42 @@ class Suite:
             if child.tag == "property" and (name := child.attributes.get("name", "")) in _LABELS:
                 self.results.labels.setdefault(test, {})[name] = child.attributes.get("value", "")
 
+    def add_passes(self, stretch: Stretch) -> bool:
+        """Add them all, or none if one has a namesake."""
+        for classname in set(stretch.classname).difference(self._prefixes):
+            self._prefix(classname, stretch.file[stretch.classname.index(classname)] if stretch.file else "")
+        tests = list(map(add, map(self._prefixes.__getitem__, stretch.classname), stretch.name))
+        passed, before = self.results.passed, len(self.results.passed)
+        # Unlike update, setdefault leaves an earlier namesake as it was.
+        deque(map(passed.setdefault, tests, map(seconds, stretch.time) if stretch.time else repeat(0.0)), 0)
+        if len(passed) == before + len(tests) and self.results.tries.keys().isdisjoint(tests):
+            return True
+        while len(passed) > before:
+            passed.popitem()
+        return False
+
     def _id(self, attributes: dict[str, str]) -> str:
-        name, classname, file = attributes["name"], attributes.get("classname"), attributes.get("file", "")
+        name, classname, file = (
+            attributes["name"],
+            attributes.get("classname", ""),
+            attributes.get("file", ""),
+        )
         if classname == name:
             return name
         if not classname and self.producer is PYTEST:
             return node_id(name, file)  # A module that was skipped or could not be collected.
-        if classname not in self.prefixes:
+        return self._prefix(classname, file) + name
+
+    def _prefix(self, classname: str, file: str) -> str:
+        """The start of the ids of that class's tests."""
+        if classname not in self._prefixes:
             owner = classname or self.attributes.get("name", "")
-            if self.producer is PYTEST:
+            if self.producer is PYTEST or is_python(classname, file):
                 owner = node_id(owner, file)
             elif file := file or self.attributes.get("file", ""):
                 self.results.sources[owner] = file
-            self.prefixes[classname] = f"{owner}::" if owner else ""
-        return self.prefixes[classname] + name
+            self._prefixes[classname] = f"{owner}::" if owner else ""
+        return self._prefixes[classname]
 
     def finish(self) -> Results:
         results = self.results

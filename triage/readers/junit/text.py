@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-CHUNK = 2**20
+CHUNK = 2**18
 
 _DECLARED = re.compile(rb"""\s*<\?xml[^>]*\sencoding\s*=\s*["']([\w.:-]+)""")
 _MARKS = {codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF32_BE: "utf-32", codecs.BOM_UTF8: "utf-8-sig"}
@@ -16,7 +16,7 @@ _MARKS |= {b"<\0": "utf-16-le", b"\0<": "utf-16-be"}
 
 # XML forbids control characters, yet runners copy coloured output into their reports.
 _CONTROLS = bytes(code for code in range(32) if code not in b"\t\n\r")
-_CONTROL_REFERENCE = re.compile(rb"&#(?:x0*(?:[0-8bcef]|1[\da-f])|0*(?:[0-8]|1[124-9]|2\d|3[01]));", re.I)
+_CONTROL_REFERENCE = re.compile(r"&#(?:x0*(?:[0-8bcef]|1[\da-f])|0*(?:[0-8]|1[124-9]|2\d|3[01]));", re.I)
 
 
 def _encoding(head: bytes) -> str:
@@ -30,13 +30,15 @@ def _encoding(head: bytes) -> str:
     return "utf-8" if name.lower().startswith("utf-16") else name
 
 
-def chunks(path: Path) -> Iterator[bytes]:
-    """The file, plain or gzipped, in UTF-8 and from its first tag on."""
+def chunks(path: Path) -> Iterator[str]:
+    """The file, plain or gzipped, from its first tag on."""
     with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as raw:
         text = io.TextIOWrapper(raw, _encoding(raw.peek(256)), errors="replace", newline="")
         chunk = text.read(CHUNK).lstrip()
         while chunk:
             while "&" in chunk[-10:] and len(chunk) < 2 * CHUNK and (rest := text.read(10)):
                 chunk += rest  # Keeps a character reference in one piece.
-            yield _CONTROL_REFERENCE.sub(b"", chunk.encode(errors="replace").translate(None, _CONTROLS))
+            yield _CONTROL_REFERENCE.sub(
+                "", chunk.encode(errors="replace").translate(None, _CONTROLS).decode()
+            )
             chunk = text.read(CHUNK)

@@ -1,22 +1,18 @@
 """Finds the tests that should have run and did not."""
 
-import re
-from collections.abc import Collection, Iterator, Sequence
-from pathlib import PurePosixPath
+from collections.abc import Iterator, Sequence
 
-from triage.history.timeline import Roster
-from triage.ids import split
-from triage.records import Job, Outcome, Results
+from triage.records import Job, Results, Run
 from triage.report import Failure, Status, Verdict
 from triage.tally import Tally
-from triage.wording import listing, short
+from triage.wording import listing
 
 
 def missing(job: Job, test: str | None, headline: str, reason: str) -> Failure:
     return Failure(job, test, Verdict.MISSING, False, Status.FAIL, reason, headline, signature=headline)
 
 
-def never_reported(config: Tally) -> Iterator[Failure]:
+def _never_reported(config: Tally) -> Iterator[Failure]:
     """Tests that a job had planned or collected, and no job of the config finished."""
     results = config.results
     owed = results.expected.difference(results.passed, results.tries)
@@ -30,7 +26,7 @@ def never_reported(config: Tally) -> Iterator[Failure]:
         owed = owed - job.results.expected
 
 
-def absent_shards(config: Tally, lost_jobs: int) -> Iterator[Failure]:
+def _absent_shards(config: Tally, lost_jobs: int) -> Iterator[Failure]:
     """Shards that nobody reported, beyond those that ``lost_jobs`` pending or cancelled jobs may be."""
     shards = [(shard, each.job) for each in config.attempts if (shard := each.job.results.shard)]
     if not shards:
@@ -60,50 +56,30 @@ def is_whole(config: Tally) -> bool:
     return not shards or len({shard.index for shard in shards}) >= shards[0].count
 
 
-def ran(results: Results) -> set[str]:
-    """The tests that were executed, whatever came of it."""
-    executed = (
-        test for test, tries in results.tries.items() if any(t.outcome is not Outcome.SKIPPED for t in tries)
-    )
-    return {*results.passed, *executed}
+def lost_tests(configs: Sequence[Tally], own_shard: bool) -> Iterator[Failure]:
+    """The tests and shards that the run itself had planned and never reported."""
+    # A job that has reported nothing has not said which shard it is, nor perhaps which config.
+    silent = [each.job for c in configs for each in c.latest if each.is_lost and not each.job.results.shard]
+    for config in configs:
+        yield from _never_reported(config)
+        if not own_shard:
+            yield from _absent_shards(config, sum(job.config in (config.config, job.name) for job in silent))
 
 
-class ChangedFiles:
-    """Tells whether a class is defined in one of the changed files, whichever way its id spells it."""
-
-    def __init__(self, paths: Sequence[str]) -> None:
-        self._modules = [_module(path) for path in paths]
-        self._endings = {module[start:] for module in self._modules for start in range(len(module))}
-
-    def define(self, owner: str, source: str = "") -> bool:
-        if source and any(_module(source)[-len(module) :] == module for module in self._modules):
-            return True
-        file = source or owner.partition("::")[0]
-        # An id is relative to some folder of the repository, and may go on with classes inside its file.
-        dotted = tuple(re.split(r"[./\\$]", owner.partition("::")[0]))
-        candidates = {_module(file)} if "/" in file or file.endswith(".py") else set()
-        while dotted:
-            candidates.add(dotted)
-            dotted = dotted[:-1] if dotted[-1][:1].isupper() else ()
-        return not candidates.isdisjoint(self._endings)
-
-
-def _module(path: str) -> tuple[str, ...]:
-    file = PurePosixPath(path.replace("\\", "/"))
-    return (*file.parent.parts, *file.stem.split("."))
-
-
-def vanished(
-    job: Job, base: Roster, commit: str, running: Collection[str], changed: ChangedFiles
+def without_tests(
+    run: Run, configs: Sequence[Tally], failures: Sequence[Failure], own_shard: bool, expect_tests: bool
 ) -> Iterator[Failure]:
-    """The tests of each class that ran on the base and runs nothing now, though its file is unchanged."""
-    gone = sorted(base.ran.difference(running))
-    if not gone:
-        return
-    owners = {split(test)[0] for test in gone} - {split(test)[0] for test in running}
-    lost = {owner for owner in owners if not changed.define(owner, base.sources.get(owner, ""))}
-    for test in gone:
-        # A test outside any class is its own: a CTest target, or a module that could not be collected.
-        if (owner := split(test)[0]) in lost and (owner or not changed.define(test)):
-            reason = f"it ran on {short(commit)}, and its file is not among the changed files"
-            yield missing(job, test, f"{owner or 'The suite'} runs no test now", reason)
+    """No test never passes. Only an empty shard does, and jobs that nobody expects tests of."""
+    spoken_for = {failure.job.config for failure in failures if failure.status is not Status.PASS}
+    spoken_for |= {c.config for c in configs if any(each.is_lost for each in c.latest)}
+    headline, reason = "No test ran", "a run or a report with no test in it never passes"
+    for config in configs:
+        reporting = [
+            each.job for each in config.latest if each.job.has_report and each.job.conclusion != "skipped"
+        ]
+        empty_shard = own_shard and not is_whole(config)
+        if reporting and not len(config.results) and config.config not in spoken_for and not empty_shard:
+            yield missing(reporting[0], None, headline, reason)
+    nothing_judged = not failures and not spoken_for and not any(job.has_report for job in run.jobs)
+    if nothing_judged and (expect_tests or not run.jobs):
+        yield missing(next(iter(run.jobs), Job("run", "run", None, Results())), None, headline, reason)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from triage.grouping import backend_of
+from triage.assess.grouping import backend_of
 from triage.records import Outcome
 from triage.report import Counts, Skips
 from triage.tally import Tally

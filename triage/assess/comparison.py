@@ -3,7 +3,9 @@
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 
-from triage.census import ChangedFiles, ran, vanished
+from triage.assess.census import is_whole
+from triage.assess.vanished import ChangedFiles, ran, vanished
+from triage.config import Config
 from triage.history.baseline import Baseline
 from triage.records import Job, Results, Run
 from triage.report import Changes, Failure
@@ -54,3 +56,18 @@ class Comparison:
             if final and (base := baseline.roster()) and baseline.commit:
                 ghost = Job(name, name, "skipped", Results())
                 self.failures += vanished(ghost, base, baseline.commit, running, self._changed)
+
+
+def compare(
+    run: Run, configs: Sequence[Tally], baselines: dict[str, Baseline], settings: Config, own_shard: bool
+) -> Comparison:
+    comparison = Comparison(run, settings.optional_configs)
+    present = [c for c in configs if any(each.job.conclusion != "skipped" for each in c.attempts)]
+    lost = {config.config for config in present if any(each.is_lost for each in config.latest)}
+    for config in present:
+        if config.config not in lost and is_whole(config):
+            comparison.add_config(config, baselines[config.config])
+    if not own_shard:
+        absent = sorted(baselines.keys() - {config.config for config in present})
+        comparison.add_absent({name: baselines[name] for name in absent}, present, final=not lost)
+    return comparison

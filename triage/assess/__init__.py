@@ -1,0 +1,91 @@
+"""The whole triage of a run: gather the evidence, ask for each verdict, and add them up."""
+
+from collections.abc import Iterator, Sequence
+from datetime import UTC, date, datetime
+
+from triage.assess.census import lost_tests, without_tests
+from triage.assess.comparison import compare
+from triage.assess.counting import count_tests
+from triage.assess.failures import finished, is_unstable, judged
+from triage.assess.grouping import group
+from triage.config import Config
+from triage.history import History, open_history
+from triage.history.baseline import Baseline
+from triage.quarantine import Entry, stale
+from triage.records import WAITING, Run
+from triage.report import Report, Status
+from triage.tally import tally
+from triage.wording import listing, short
+
+
+def assess(
+    run: Run,
+    *,
+    history: History | None = None,
+    trunk: Sequence[Run] = (),
+    config: Config | None = None,
+    quarantine: Sequence[Entry] = (),
+    today: date | None = None,
+    own_shard: bool = False,
+    expect_tests: bool = True,
+) -> Report:
+    """Judge a run against ``history`` and any further ``trunk`` runs.
+
+    With ``own_shard`` the run is one job of a larger one, and the other shards and configs are not
+    its concern. Without ``expect_tests``, jobs that list no report at all can pass on their own.
+    """
+    settings, today = config or Config(), today or datetime.now(UTC).date()
+    history = history or open_history(None)
+    history = history.including(trunk) if trunk else history
+    configs = tally(run)
+    baselines = {
+        name: Baseline(history, name, run) for name in {*history.configs(), *(c.config for c in configs)}
+    }
+    comparison = compare(run, configs, baselines, settings, own_shard)
+
+    failures = [*comparison.failures, *lost_tests(configs, own_shard)]
+    for each in configs:
+        failures += judged(run, each, baselines[each.config], quarantine, today)
+    failures += without_tests(run, configs, failures, own_shard, expect_tests)
+    failures = [finished(failure, settings) for failure in failures]
+
+    waiting = [each.job for c in configs for each in c.latest if each.job.conclusion in WAITING]
+    statuses = [failure.status for failure in failures]
+    statuses += [Status.RERUN for job in waiting if not is_unstable(job, settings)]
+    counts, skips = count_tests(configs)
+    compared = [baselines[each.config] for each in configs if baselines[each.config].commit]
+    notes = [
+        *run.notes,
+        *_base_notes(run, compared, history),
+        *(
+            f"{test} left global state changed: {leak}"
+            for c in configs
+            for test, leak in c.results.leaks.items()
+        ),
+        *stale(quarantine, configs, today, whole_run=not own_shard and not waiting),
+        *history.problems,
+    ]
+    return Report(
+        run=run,
+        status=max(statuses, key=list(Status).index, default=Status.PASS),
+        counts=counts,
+        groups=group(failures, configs),
+        waiting=tuple(waiting),
+        compared_with=max(compared, key=lambda each: each.is_exact).commit if compared else None,
+        changes=comparison.changes,
+        skips=skips,
+        notes=tuple(dict.fromkeys(notes)),
+    )
+
+
+def _base_notes(run: Run, compared: Sequence[Baseline], history: History) -> Iterator[str]:
+    if run.base and (
+        stand_ins := sorted({short(each.commit or "") for each in compared if not each.is_exact})
+    ):
+        earlier = f"the nearest earlier trunk run, {listing(stand_ins)}"
+        yield f"The base {short(run.base)} has no run; {earlier}, stands in."
+    elif not compared and (run.pull_request or (run.base and history.runs)):
+        what = (
+            f"No trunk run was found for the base {short(run.base)}" if run.base else "The base is not known"
+        )
+        yield f"{what}, so no failure is excused as broken on trunk."

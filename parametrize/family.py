@@ -5,68 +5,11 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
-from parametrize.isolation import isolated
-from parametrize.template import PARAMETRIZERS, Arguments, Axis, Row, Site, parametrizers
+from parametrize.case import CASE, Case, Target
+from parametrize.template import PARAMETRIZERS, Arguments, Row, parametrizers
 from parametrize.wrapping import Test, first_foreign, synchronous, wrap
-
-# pytest's -k also matches the attribute names of a test, so this one holds no word that people search for.
-_CASE = "__qtest__"
-
-
-class Case(NamedTuple):
-    """What a generated test was made from."""
-
-    arguments: Arguments
-    target: "Target"
-
-
-def case_of(test: object) -> Case | None:
-    """None for a test that was not generated."""
-    found = getattr(test, _CASE, None)
-    return found if isinstance(found, Case) else None
-
-
-def shared_signature(case: object) -> inspect.Signature | None:
-    """What a generated test leaves for fixtures. Like cases of one template share the object."""
-    return getattr(getattr(case, "__wrapped__", None), "__signature__", None)
-
-
-class Target:
-    """What a class is instantiated for. This one adds nothing; devices and backends extend it."""
-
-    device_type: str | None = None
-    # Arguments that the target gives, but only to tests that take them.
-    offered: frozenset[str] = frozenset()
-
-    def wants(self, name: str, member: object) -> bool:
-        """Whether a member of the class is a template."""
-        return bool(parametrizers(member))
-
-    def site(self, owner: type | None, name: str, function: Test) -> Site:
-        return Site(owner, name, function, self.device_type)
-
-    def axes(self, site: Site) -> list[Axis]:
-        """Top first. The top axis comes first in a name and varies fastest."""
-        return [parametrizer.axis(site) for parametrizer in parametrizers(site.function)]
-
-    def names(self, site: Site, axes: Sequence[Axis]) -> list[str]:
-        names = joined(site.name, (axis.names for axis in axes))
-        if site.name in names:
-            return [f"{name}_" if name == site.name else name for name in names]
-        return names
-
-
-PLAIN = Target()
-
-
-def joined(start: str, parts: Iterable[Sequence[str]]) -> list[str]:
-    """``start`` followed by each choice of one part from every list, the first list varying fastest."""
-    names = [start]
-    for choices in parts:
-        names = [f"{name}_{choice}" if choice else name for choice in choices for name in names]
-    return names
 
 
 class Family:
@@ -76,7 +19,7 @@ class Family:
         self._binding = type(template) if isinstance(template, staticmethod | classmethod) else None
         self._target = target
         self._built: dict[int, Any] = {}
-        self._signatures: dict[tuple[tuple[str, ...], int], inspect.Signature] = {}
+        self._plain: dict[tuple[str, ...], Test] = {}
         self.site = target.site(owner, name, template.__func__ if self._binding else template)
         self._check_function()
         self._axes = target.axes(self.site)
@@ -97,7 +40,8 @@ class Family:
 
     def _check_function(self) -> None:
         function = self.site.function
-        if inspect.isgeneratorfunction(self._body) or inspect.isasyncgenfunction(self._body):
+        body = inspect.unwrap(function)
+        if inspect.isgeneratorfunction(body) or inspect.isasyncgenfunction(body):
             raise self.site.error("a test that yields never runs its body")
         if hasattr(function, "parametrize_fn") or hasattr(function, "dtypes"):
             raise self.site.error(
@@ -121,13 +65,12 @@ class Family:
             raise self.site.error(f"the name {name} holds an address, which differs in each process")
 
     @cached_property
-    def _body(self) -> Test:
-        body: Test = inspect.unwrap(self.site.function)
-        return body
-
-    @cached_property
     def _signature(self) -> inspect.Signature:
         return inspect.signature(self.site.function)
+
+    @cached_property
+    def _unwanted(self) -> frozenset[str]:
+        return self._target.offered.difference(self._signature.parameters)
 
     def _rows(self, index: int) -> list[Row]:
         """The rows that meet in a case, bottom first, which is the order in which decorators apply."""
@@ -150,49 +93,53 @@ class Family:
     def _build(self, index: int) -> Test:
         rows = self._rows(index)
         arguments = self._merge(rows)
-        unwanted = self._target.offered.difference(self._signature.parameters)
-        passed = {name: value for name, value in arguments.items() if name not in unwanted}
+        decorators = [decorator for row in rows for decorator in row.decorators(arguments)]
+        passed = tuple(name for name in arguments if name not in self._unwanted)
+        decorated = self._decorated(passed, decorators, index) if decorators else self._undecorated(passed)
         shared = tuple(name for row in rows for name in row.shared)
+        record = Case(arguments, self._target, self._unwanted, shared)
 
-        # Many decorators mark the function that they are given, so each case gives them a new one.
-        decorated = wrap(self.site.function)
-        vars(decorated).pop(PARAMETRIZERS, None)
-        for row in rows:
-            for decorator in row.decorators(arguments):
-                decorated = self._decorate(decorated, decorator, index)
-
-        case = wrap(decorated, lambda args, kwargs: kwargs.update(isolated(passed, shared)))
-        # inspect finds the signature one step down, where -k does not match it against "sign".
-        vars(case).pop("__signature__", None)
-        vars(decorated)["__signature__"] = self._left_for_fixtures(tuple(passed), _mock_arguments(decorated))
-        if inspect.iscoroutinefunction(self._body) and not self._is_awaited(case):
+        case = wrap(decorated, record)
+        if inspect.iscoroutinefunction(case) and self._drops_coroutines():
             case = synchronous(case)
-            vars(case)["__wrapped__"] = decorated
+        # inspect finds the signature one step down, where -k does not match it against "sign".
+        del vars(case)["__signature__"]
+        vars(case).update({"__wrapped__": decorated, CASE: record})
         case.__name__ = self.names[index]
-        setattr(case, _CASE, Case(arguments, self._target))
         return case
 
-    def _decorate(self, test: Test, decorator: Any, index: int) -> Test:
-        decorated: Test | None = decorator(test) if callable(decorator) else None
-        if not callable(decorated) or parametrizers(decorated):
-            raise self.site.error(f"the decorator {decorator!r} of {self.names[index]} did not give one test")
-        return decorated
+    def _undecorated(self, passed: tuple[str, ...]) -> Test:
+        if passed not in self._plain:
+            self._plain[passed] = self._decorated(passed, [], 0)
+        return self._plain[passed]
 
-    def _is_awaited(self, case: Test) -> bool:
+    def _decorated(self, passed: tuple[str, ...], decorators: Iterable[Any], index: int) -> Test:
+        """Many decorators mark the function that they are given, so each case gives them a new one."""
+        test = wrap(self.site.function)
+        vars(test).pop(PARAMETRIZERS, None)
+        for decorator in decorators:
+            result: Test | None = decorator(test) if callable(decorator) else None
+            if not callable(result) or parametrizers(result):
+                raise self.site.error(
+                    f"the decorator {decorator!r} of {self.names[index]} did not give one test"
+                )
+            test = result
+        vars(test)["__signature__"] = self._left_for_fixtures(passed, _mock_arguments(test))
+        return test
+
+    def _drops_coroutines(self) -> bool:
         """A plain TestCase calls a coroutine function and never awaits it."""
         unittest, owner = sys.modules.get("unittest"), self.site.owner
-        if unittest and owner and issubclass(owner, unittest.TestCase):
-            return issubclass(owner, unittest.IsolatedAsyncioTestCase) and inspect.iscoroutinefunction(case)
-        return inspect.iscoroutinefunction(case)
+        if not (unittest and owner and issubclass(owner, unittest.TestCase)):
+            return False
+        return not issubclass(owner, unittest.IsolatedAsyncioTestCase)
 
     def _left_for_fixtures(self, passed: tuple[str, ...], mocks: int) -> inspect.Signature:
         """The signature without what the case and mock.patch supply. pytest fills the rest."""
-        if (passed, mocks) not in self._signatures:
-            left = [value for name, value in self._signature.parameters.items() if name not in passed]
-            bound = int(self.site.owner is not None and self._binding is not staticmethod)
-            del left[bound : bound + mocks]
-            self._signatures[passed, mocks] = self._signature.replace(parameters=left)
-        return self._signatures[passed, mocks]
+        left = [value for name, value in self._signature.parameters.items() if name not in passed]
+        bound = int(self.site.owner is not None and self._binding is not staticmethod)
+        del left[bound : bound + mocks]
+        return self._signature.replace(parameters=left)
 
 
 def _mock_arguments(test: Test) -> int:

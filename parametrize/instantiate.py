@@ -8,8 +8,9 @@ from types import SimpleNamespace
 from typing import Any, TypeVar
 
 from parametrize.bulk import collector_paused
+from parametrize.case import PLAIN, Target
 from parametrize.errors import ParametrizeError
-from parametrize.family import PLAIN, Family, Target
+from parametrize.family import Family
 
 C = TypeVar("C", bound=type)
 

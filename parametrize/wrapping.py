@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 Test = Callable[..., Any]
@@ -22,7 +22,7 @@ def wrap(test: Test, before: Hook = lambda args, kwargs: None) -> Test:
 
     def call(*args: Any, **kwargs: Any) -> Any:
         with before(args, kwargs) or nullcontext():
-            return test(*args, **kwargs)
+            return _finished(test(*args, **kwargs))
 
     async def call_async(*args: Any, **kwargs: Any) -> Any:
         with before(args, kwargs) or nullcontext():
@@ -36,15 +36,19 @@ def wrap(test: Test, before: Hook = lambda args, kwargs: None) -> Test:
 
 def synchronous(test: Test) -> Test:
     """Runs an async test to its end, for runners that would drop its coroutine and report a pass."""
+    return functools.wraps(test)(lambda *args, **kwargs: _finished(test(*args, **kwargs)))
 
-    @functools.wraps(test)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        import asyncio
 
-        result = test(*args, **kwargs)
-        return asyncio.run(_await(result)) if inspect.isawaitable(result) else result
+def _finished(result: Any) -> Any:
+    """Runs a coroutine that nobody else would. A plain decorator on an async test returns one."""
+    if not inspect.isawaitable(result):
+        return result
+    import asyncio
 
-    return call
+    with suppress(RuntimeError):
+        asyncio.get_running_loop()
+        return result  # The caller is async, and awaits it.
+    return asyncio.run(_await(result))
 
 
 async def _await(result: Awaitable[Any]) -> Any:

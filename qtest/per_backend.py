@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import Any, TypeVar, overload
 
 from parametrize import ParametrizeError
-from parametrize.family import PLAIN, case_of
+from parametrize.case import PLAIN, case_of
 from parametrize.instantiate import instantiate, records
-from parametrize.template import Axis, Row, Site
-from parametrize.wrapping import wrap
+from parametrize.template import Arguments, Axis, Row, Site
 from qtest import running
 from qtest.backends import REGISTRY, Backend
 from qtest.targets import EveryTest, Names, checked_choice
@@ -24,10 +23,15 @@ class BackendTarget(EveryTest):
     offered = frozenset({"backend"})
 
     def __init__(self, backends: Sequence[Backend]) -> None:
-        self._axis = Axis.of((backend.name, _row(backend)) for backend in backends)
+        self._axis = Axis.of((backend.name, Row({"backend": backend})) for backend in backends)
 
     def axes(self, site: Site) -> list[Axis]:
         return [*super().axes(site), self._axis]
+
+    def context(self, arguments: Arguments, instance: object) -> AbstractContextManager[None] | None:
+        """The case switches too, so that it runs on the engine in its name whatever calls it."""
+        backend = arguments["backend"]
+        return None if running.state().backend is backend else _outside_pytest(backend, instance)
 
 
 @overload
@@ -88,19 +92,6 @@ def _instantiate(cls: type, target: BackendTarget) -> None:
         nested = inspect.isclass(inner) and inner.__qualname__ == f"{cls.__qualname__}.{name}"
         if nested and name.startswith("Test") and all(record.target is PLAIN for _, record in records(inner)):
             _instantiate(inner, target)
-
-
-def _row(backend: Backend) -> Row:
-    """The case switches too, so that it runs on the engine in its name whatever calls it."""
-
-    def switch(args: tuple[Any, ...], kwargs: dict[str, Any]) -> AbstractContextManager[None] | None:
-        return (
-            None
-            if running.state().backend is backend
-            else _outside_pytest(backend, args[0] if args else None)
-        )
-
-    return Row({"backend": backend}, lambda _: [functools.partial(wrap, before=switch)])
 
 
 def _switch_around_run(cls: type[unittest.TestCase]) -> None:

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Collection, Iterable
 
 from parametrize import ParametrizeError
-from parametrize.family import Target
+from parametrize.case import Target
 
 Names = str | Iterable[str] | None
 

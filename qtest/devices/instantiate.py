@@ -6,7 +6,7 @@ from collections.abc import MutableMapping, Sequence
 from typing import Any
 
 from parametrize import ParametrizeError
-from parametrize.family import joined
+from parametrize.case import joined
 from parametrize.instantiate import instantiate, set_aside
 from parametrize.template import Axis, Row, Site
 from qtest.backends import device_count

@@ -7,7 +7,8 @@ from typing import Any
 import pytest
 
 from parametrize import ParametrizeError
-from parametrize.family import PLAIN, Family
+from parametrize.case import PLAIN
+from parametrize.family import Family
 from parametrize.instantiate import Pending, Record, records
 from qtest.plugin.selection import selected
 

@@ -4,13 +4,13 @@ import inspect
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, TypeGuard
 
 import pytest
 
 from parametrize import ParametrizeError, instantiate_parametrized_tests
 from parametrize.bulk import collector_paused
-from parametrize.family import case_of, shared_signature
+from parametrize.case import case_of, shared_signature
 from parametrize.template import parametrizers
 from parametrize.wrapping import synchronous, wrap
 from qtest.plugin.exposure import function_cases, selected_cases_only
@@ -18,7 +18,6 @@ from qtest.plugin.exposure import function_cases, selected_cases_only
 Nodes = list[pytest.Item | pytest.Collector]
 
 _MODELS = pytest.StashKey[dict[tuple[int, int], pytest.Function | None]]()
-_FIXTURES = pytest.StashKey[list[str]]()
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -44,8 +43,7 @@ def pytest_itemcollected(item: pytest.Item) -> None:
     if not isinstance(item, pytest.Function) or not case_of(item.obj):
         return
     if _is_unittest(item):
-        item.stash[_FIXTURES] = fixtures = _required_arguments(item.obj)
-        item.fixturenames.extend(name for name in fixtures if name not in item.fixturenames)
+        item.fixturenames += [name for name in _required_arguments(item.obj) if name not in item.fixturenames]
     elif getattr(item.obj, "__unittest_skip__", False):
         item.add_marker(pytest.mark.skip(reason=item.obj.__unittest_skip_why__))
     elif getattr(item.obj, "__unittest_expecting_failure__", False):
@@ -54,7 +52,7 @@ def pytest_itemcollected(item: pytest.Item) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_call(item: pytest.Item) -> None:
-    if isinstance(item, pytest.Function) and (names := item.stash.get(_FIXTURES, None)):
+    if _is_unittest(item) and case_of(item.obj) and (names := _required_arguments(item.obj)):
         fixtures = {name: item.funcargs[name] for name in names}
         item.obj = wrap(item.obj, lambda args, kwargs: kwargs.update(fixtures))
         setattr(item.instance, item.name, item.obj)
@@ -117,7 +115,7 @@ def _from_model(collector: pytest.Module | pytest.Class, name: str, case: Any) -
     return [pytest.Function.from_parent(collector, name=name, fixtureinfo=model._fixtureinfo)]
 
 
-def _is_unittest(node: object) -> bool:
+def _is_unittest(node: object) -> TypeGuard[pytest.Function]:
     return isinstance(node, pytest.Function) and getattr(node, "nofuncargs", False)
 
 

@@ -81,10 +81,10 @@ def test_each_value_of_a_set_runs_once_across_workers(project):
 @RUNNERS
 def test_async_bodies_run(project, runner):
     project.tests("""
-        import asyncio, functools
+        import asyncio
 
         def plain_wrapper(test):
-            return functools.wraps(test)(lambda *args, **kwargs: test(*args, **kwargs))
+            return lambda *args, **kwargs: test(*args, **kwargs)
 
         class Bodies:
             @parametrize("x", [0, 1])

@@ -25,7 +25,8 @@ def _rule(hints: str, secret: str, after: str = "") -> Rule:
 
 _START = r"(?<![A-Za-z0-9_-])"
 _NAMES = "token|secret|password|passwd|passphrase|credentials?|(?:api|access|account|private|secret)[_-]?key"
-_SHOUTED_NAMES = _NAMES.upper()
+# A plain word after a space continues a sentence, and may be all that tells two errors apart.
+_SPACE = r" (?![A-Z]?[a-z]{1,20}[.,;]?(?:\s|$))"
 _QUOTED = r"""(?<=")[^"\n]{4,}(?=")|(?<=')[^'\n]{4,}(?=')"""
 _BARE = r"""[^\s"'&]"""
 
@@ -59,7 +60,7 @@ _RULES = (
     _rule(
         "token secret pass credential key",
         rf"{_QUOTED}|(?!\$){_BARE}{{4,}}",
-        after=rf"""(?:(?:{_SHOUTED_NAMES})(?:=|: )|--(?:{_NAMES})[= ]|(?i:passw(?:or)?d)=)["']?""",
+        after=rf"""(?:(?:{_NAMES.upper()})(?:=|:{_SPACE})|--(?:{_NAMES})(?:=|{_SPACE})|(?i:passw(?:or)?d)=)["']?""",
     ),
     _rule("passw", _QUOTED, after=r"""(?i:passw(?:or)?d)["']? ?[:=] ?["']"""),
     # Elsewhere `token = tokens[0]` is code, so the value has to be long and to hold a digit.

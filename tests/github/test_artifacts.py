@@ -138,28 +138,27 @@ def test_artifacts_that_are_not_wanted_are_not_downloaded(github, comment):
     assert len(github.sent("/zip$")) == 1
 
 
-def test_the_folders_of_real_shards_are_used_in_full(github, comment, tmp_path):
-    tests = "".join(f"def test_{number}():\n    assert {number} != 3\n" for number in range(6))
-    (tmp_path / "test_small.py").write_text(tests)
-    run = github.run("fix")
+def upload_real_shards(run, folder):
+    """Runs two shards for real, and gives the workflow run their output and run folders."""
+    tests = (f"def test_{name}():\n    assert {name!r} == 'a'\n" for name in "abc")
+    (folder / "test_small.py").write_text("".join(tests))
     for shard in (1, 2):
-        name, out = f"suites ({shard})", tmp_path / f"out{shard}"
-        command = [
-            "run",
-            "--out",
-            out,
-            "--shard",
-            f"{shard}/3",
-            "--retries",
-            "0",
-            "--job",
-            name,
-            "test_small.py",
-        ]
-        ran = subprocess.run([sys.executable, "-m", "qtest", *command], cwd=tmp_path, capture_output=True)
-        run.job(name, "failure" if ran.returncode else "success", log())
+        name, out = f"suites ({shard})", folder / f"out-{shard}"
+        options = ["--out", out, "--shard", f"{shard}/2", "--retries", "0", "--job", name, "test_small.py"]
+        command = [sys.executable, "-m", "qtest", "run", *options]
+        ran = subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+        run.job(name, "failure" if ran.returncode else "success", log(*ran.stdout.splitlines()))
         files = {path.name: path.read_bytes() for path in out.iterdir() if path.is_file()}
-        run.artifact(f"qtest-run-cpu-shard-{shard}-attempt-1", files)
-    body = comment()
-    assert "Missing" in sections(body), "only the journals know that there was a third shard"
-    assert "artifact" not in body
+        run.artifact(f"run-suites-{shard}-attempt-1", files)
+
+
+def test_real_shards_are_compared_by_config_and_their_journals_show_an_absent_one(github, comment, tmp_path):
+    base, head = github.run("main"), github.run("fix")
+    upload_real_shards(base, tmp_path)
+    times = {"started_at": head.fields["created_at"], "completed_at": None}
+    head.jobs = [job | times for job in base.jobs]
+    head.artifacts = [artifact | {"created_at": github.tick()} for artifact in base.artifacts]
+    head.fields |= {"status": "completed", "conclusion": "failure"}
+    assert sections(comment()) == {"Broken on trunk": 2}
+    del head.jobs[1], head.artifacts[1]
+    assert sections(comment())["Missing"] == 1

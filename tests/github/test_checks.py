@@ -127,6 +127,13 @@ def test_runs_of_the_same_commit_for_another_fork_are_left_out(github, comment):
     assert status(comment()) == "fail"
 
 
+def test_a_run_for_a_tag_on_the_head_counts(github, comment):
+    github.run("fix").job("build")
+    github.run("fix", "push", "slow", head_branch="run-slow-jobs/7").job("types", "failure", log(MYPY))
+    github.run("fix", "workflow_run", "comment").job("comment", None)
+    assert sections(comment()) == {"New": 1}
+
+
 def test_a_job_listed_again_without_being_rerun_is_one_try(github, bot, tmp_path):
     run = github.run("fix")
     run.job("types", "failure", log(MYPY))

@@ -114,7 +114,7 @@ def test_logs_beyond_the_budget_are_named_and_excuse_nothing(github, run, commen
 )
 def test_a_missing_permission_is_named(github, bot, waits, request_line, permission):
     github.fail(request_line, 403, message="Resource not accessible by integration")
-    assert f"needs the permission `{permission}`" in bot(exit_code=2).stderr
+    assert f"needs the permission '{permission}'" in bot(exit_code=2).stderr
     assert not waits
 
 

@@ -64,6 +64,8 @@ def test_a_private_key_is_masked_even_if_it_is_cut_off():
         "KeyError: 'GITHUB_TOKEN'",
         "pad_token=50256, max_tokens=1234567890123",
         "--token $TOKEN",
+        "INVALID_TOKEN: expired",
+        "error: --password requires a value",
         "https://example.org:8080/a@b and git@example.org:a/b.git",
         "9919fd9c445f4ef6739ec0eaef1926c77b9111df",
         "task-runner-with-a-very-long-descriptive-name-0123456789",

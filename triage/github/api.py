@@ -10,7 +10,9 @@ from typing import Any, TypeVar
 import msgspec
 
 from triage.github import models
-from triage.github.client import ApiError, Client, Query, decode
+from triage.github.client import Client, Query
+from triage.github.errors import ApiError
+from triage.github.replies import decode
 
 T = TypeVar("T")
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from triage.archive import unpack
 from triage.errors import InputError
 from triage.github.api import Api
-from triage.github.client import ApiError, RateLimited
+from triage.github.errors import ApiError, RateLimited
 from triage.github.models import Artifact
 from triage.readers.folder import RUN_FILE, inside, read_run_file
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from triage.assess import assess
 from triage.github.api import Api
-from triage.github.client import ApiError
 from triage.github.comment import Draft, Thread
+from triage.github.errors import ApiError
 from triage.github.evidence import Evidence, gather
 from triage.github.models import Pull, WorkflowRun
 from triage.github.project import Project
@@ -91,7 +91,7 @@ class Bot:
         try:
             issues = list(self.api.open_issues(self.project.settings.incident_label))
         except ApiError as error:
-            issues_are_off = error.status in (404, 410)
+            issues_are_off = error.is_gone
             return [] if issues_are_off else [f"Open incidents could not be listed: {prose(str(error))}"]
         return [f"Open CI incident: {link(code(issue.title), issue.html_url)}" for issue in issues]
 

@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from typing import NamedTuple, cast, get_args
 
 from triage.github.api import Api
-from triage.github.client import ApiError
+from triage.github.errors import ApiError
 from triage.github.models import WorkflowJob, WorkflowRun
 from triage.github.settings import Settings
 from triage.readers.folder import Conclusion

@@ -9,10 +9,11 @@ from time import monotonic, sleep, time
 from typing import TypeVar
 from urllib.parse import urlsplit
 
-import msgspec
 import requests
 
 from triage.errors import InputError
+from triage.github.errors import ApiError, NoAnswer, RateLimited
+from triage.github.replies import decode, rate_limit_wait, refusal
 from triage.render.phrases import printable
 
 API_VERSION = "2022-11-28"
@@ -24,26 +25,6 @@ _WRITE_INTERVAL_SECONDS = 1.0
 
 T = TypeVar("T")
 Query = Mapping[str, str | int]
-
-
-class ApiError(InputError):
-    """One request failed for good. Callers that can do without its answer catch this."""
-
-    def __init__(self, message: str, status: int | None = None) -> None:
-        super().__init__(message)
-        self.status = status
-
-
-class NoAnswer(ApiError):
-    """The connection or the server failed, so a write may or may not have happened."""
-
-
-class RateLimited(InputError):
-    """No ``ApiError``, because carrying on would publish a verdict on half the evidence."""
-
-
-class _Problem(msgspec.Struct):
-    message: str
 
 
 class _Session(requests.Session):
@@ -83,13 +64,15 @@ class Client:
         self._session.close()
 
     def get(self, path: str, kind: type[T], needs: str, query: Query | None = None) -> T:
-        return self._send("GET", self._api_url + path, needs, lambda reply: _decode(reply, kind), query)
+        return self._send(
+            "GET", self._api_url + path, needs, lambda reply: decode(reply.content, kind, path), query
+        )
 
     def pages(self, path: str, kind: type[T], needs: str, query: Query | None = None) -> Iterator[T]:
         """Each page of a list, following the ``Link`` header as given."""
 
         def read(reply: requests.Response) -> tuple[T, str | None]:
-            return _decode(reply, kind), reply.links.get("next", {}).get("url")
+            return decode(reply.content, kind, path), reply.links.get("next", {}).get("url")
 
         page, following = self._send(
             "GET", self._api_url + path, needs, read, {"per_page": 100, **(query or {})}
@@ -148,13 +131,13 @@ class Client:
                 ) as reply:
                     if reply.ok:
                         return read(reply)
-                    if _is_rate_limit(reply):
-                        self._sit_out(reply, tries_made)
+                    if (wait := rate_limit_wait(reply, tries_made)) is not None:
+                        self._sit_out(wait, tries_made)
                         continue
+                    if reply.status_code < 500 and self._is_api(reply.url):
+                        raise refusal(reply, action, needs)
                     if reply.status_code < 500:
-                        raise self._refusal(
-                            reply, action, f"{needs}: {'read' if method == 'GET' else 'write'}"
-                        )
+                        raise ApiError(f"{action}: the storage host answered {reply.status_code}")
                     trouble = f"status {reply.status_code}"
             except requests.RequestException as error:
                 # Its text would show the signed address of a download.
@@ -164,25 +147,12 @@ class Client:
             self.back_off(tries_made)
         raise NoAnswer(f"{action}: no answer from {urlsplit(url).netloc} ({trouble})")
 
-    def _sit_out(self, reply: requests.Response, tries_made: int) -> None:
-        wait = _rate_limit_wait(reply.headers, tries_made)
+    def _sit_out(self, wait: float, tries_made: int) -> None:
         self._waited += wait
         if self._waited > MAX_WAIT_SECONDS or tries_made == TRIES:
             until = datetime.fromtimestamp(time() + wait, UTC)
             raise RateLimited(f"GitHub's rate limit is used up; try again after {until:%H:%M} UTC")
         sleep(wait)
-
-    def _refusal(self, reply: requests.Response, action: str, permission: str) -> ApiError:
-        status = reply.status_code
-        if not self._is_api(reply.url):
-            return ApiError(f"{action}: the storage host answered {status}")
-        accepted = reply.headers.get("X-Accepted-GitHub-Permissions")
-        advice = {
-            401: "; the token is wrong or has expired",
-            403: f"; the token needs the permission `{permission}`" + (f" ({accepted})" if accepted else ""),
-            404: f"; it does not exist, or the token lacks the permission `{permission}`",
-        }
-        return ApiError(f"{action}: {status} {_message(reply)}{advice.get(status, '')}", status)
 
     def _is_api(self, url: str) -> bool:
         return _origin(url) == _origin(self._api_url)
@@ -190,44 +160,3 @@ class Client:
 
 def _origin(url: str) -> list[str]:
     return url.lower().split("/")[:3]
-
-
-def decode(content: bytes, kind: type[T], source: str) -> T:
-    try:
-        return msgspec.json.decode(content, type=kind)
-    except msgspec.DecodeError as error:
-        raise ApiError(f"{source}: the reply is not what GitHub's API sends: {error}") from error
-
-
-def _decode(reply: requests.Response, kind: type[T]) -> T:
-    return decode(reply.content, kind, f"GET {urlsplit(reply.url).path}")
-
-
-def _message(reply: requests.Response) -> str:
-    try:
-        return printable(_decode(reply, _Problem).message, 200)
-    except ApiError:
-        return reply.reason
-
-
-def _is_rate_limit(reply: requests.Response) -> bool:
-    """A 403 can be either limit or a missing permission."""
-    return reply.status_code == 429 or (
-        reply.status_code == 403
-        and (
-            "Retry-After" in reply.headers
-            or reply.headers.get("X-RateLimit-Remaining") == "0"
-            or "rate limit" in _message(reply).lower()
-        )
-    )
-
-
-def _rate_limit_wait(headers: Mapping[str, str], tries_made: int) -> float:
-    if (after := headers.get("Retry-After", "")).isdecimal():
-        return int(after)
-    if (
-        headers.get("X-RateLimit-Remaining") == "0"
-        and (reset := headers.get("X-RateLimit-Reset", "")).isdecimal()
-    ):
-        return max(int(reset) - time(), 0) + 1
-    return 60.0 * tries_made

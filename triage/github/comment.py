@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from triage.github.api import Api
-from triage.github.client import TRIES, ApiError, NoAnswer
+from triage.github.client import TRIES
+from triage.github.errors import ApiError, NoAnswer
 from triage.github.models import Comment
 from triage.github.settings import Settings
 from triage.render import markdown

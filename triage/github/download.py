@@ -1,116 +1,86 @@
 """Turns the checks of a commit into the jobs of a run folder, with their logs and test reports."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from triage.github.api import Api
-from triage.github.artifacts import Bundle, fetch_bundles
+from triage.github.artifacts import Bundle
 from triage.github.checks import Check, Inventory
-from triage.github.client import ApiError
-from triage.github.models import Artifact, WorkflowRun
-from triage.github.ownership import ATTEMPT, possible_owners
+from triage.github.errors import ApiError
 from triage.github.settings import Settings
+from triage.github.uploads import Stray, Uploads
 from triage.readers.folder import JobEntry
 from triage.records import FAILED
 
 MAX_LOG_BYTES = 512 * 2**20
-# For each commit. A workflow's token gets 1,000 requests an hour.
 MAX_LOGS = 100
-MAX_ARTIFACTS = 300
 
 
 class Download:
     """What cannot be fetched is named in ``notes``, and never makes a failure look better."""
 
     def __init__(self, api: Api, inventory: Inventory, settings: Settings, folder: Path) -> None:
-        self.notes = list(inventory.notes)
         self._api = api
         self._inventory = inventory
         self._settings = settings
         self._folder = folder.resolve()
+        self._uploads = Uploads(api, settings, self._folder / "artifacts")
+        self._unread_logs: list[tuple[str, ApiError]] = []
         self._logs_left = MAX_LOGS
-        self._artifacts_left = MAX_ARTIFACTS
-        self._owned: dict[Check, list[Bundle]] = defaultdict(list)
-        self._unowned: list[JobEntry] = []
-        for part in ("logs", "artifacts"):
-            (folder / part).mkdir(parents=True)
+        (folder / "logs").mkdir()
+
+    @property
+    def notes(self) -> list[str]:
+        return self._inventory.notes + [
+            f"{what} was not read: {'it has expired or was deleted' if error.is_gone else error}."
+            for what, error in self._uploads.unread + self._unread_logs
+        ]
 
     def jobs(self, known_configs: Mapping[str, str]) -> tuple[JobEntry, ...]:
         """A job that uploaded no run folder has the config of its other attempts, or else the known one."""
+        names = self._inventory.names
+        wanted = [check for check in self._inventory.checks if not self._settings.ignores(names[check.key])]
         for run in self._inventory.reporting:
-            self._fetch_artifacts(run)
+            if any(check.run == run and check.job and check.conclusion != "skipped" for check in wanted):
+                self._uploads.fetch(run, [check for check in self._inventory.checks if check.run == run])
         configs = dict(known_configs)
-        for check, bundles in self._owned.items():
+        for check, bundles in self._uploads.owned.items():
             if config := next((bundle.config for bundle in bundles if bundle.config), None):
-                configs[self._inventory.names[check.key]] = config
+                configs[names[check.key]] = config
         # If there are too many logs, those of the last attempts matter most.
-        checks = sorted(self._inventory.checks, key=lambda check: -check.attempt)
-        entries = [
-            entry for check in checks if not self._ignores(check) for entry in self._entries(check, configs)
-        ]
-        return tuple(sorted(entries + self._unowned, key=lambda entry: (entry.name, entry.attempt)))
+        wanted.sort(key=lambda check: -check.attempt)
+        entries = [entry for check in wanted for entry in self._entries(check, names[check.key], configs)]
+        entries += map(self._stray_entry, self._uploads.strays)
+        return tuple(sorted(entries, key=lambda entry: (entry.name, entry.attempt)))
 
-    def _ignores(self, check: Check) -> bool:
-        return self._settings.ignores(self._inventory.names[check.key])
-
-    def _fetch_artifacts(self, run: WorkflowRun) -> None:
-        checks = [check for check in self._inventory.checks if check.run == run]
-        if all(
-            check.job is None or check.conclusion == "skipped" or self._ignores(check) for check in checks
-        ):
-            return
-        for artifact in sorted(self._api.artifacts(run.id), key=lambda artifact: artifact.name):
-            if not self._settings.wants_artifact(artifact.name):
-                continue
-            for bundle in self._bundles(artifact, checks):
-                owners = possible_owners(artifact, checks, bundle.job)
-                if len(owners) == 1:
-                    self._owned[owners[0]].append(bundle)
-                else:
-                    attempt = max((owner.attempt for owner in owners), default=1)
-                    name = f"artifact {ATTEMPT.sub('', artifact.name)} {bundle.job}".strip()
-                    self._unowned.append(self._extra_entry(name, attempt, run.html_url, bundle))
-
-    def _bundles(self, artifact: Artifact, checks: Sequence[Check]) -> list[Bundle]:
-        folder = self._folder / "artifacts" / str(artifact.id)
-        self._artifacts_left -= 1
-        try:
-            if self._artifacts_left < 0:
-                raise ApiError(f"only {MAX_ARTIFACTS} artifacts are read for a commit")
-            return fetch_bundles(self._api, artifact, folder, self._settings.max_artifact_megabytes * 10**6)
-        except ApiError as error:
-            self.notes.append(f"The artifact {artifact.name} was not read: {_cause(error)}.")
-        # It may have held the very failure that nothing excuses. A report that is listed but absent says so.
-        for owner in possible_owners(artifact, checks):
-            if owner.conclusion in FAILED:
-                self._owned[owner].append(Bundle(junit=(folder,)))
-        return []
-
-    def _entries(self, check: Check, configs: Mapping[str, str]) -> Iterator[JobEntry]:
-        name = self._inventory.names[check.key]
-        plain = tuple(path for bundle in self._owned[check] if not bundle.job for path in bundle.junit)
-        bundles = [bundle for bundle in self._owned[check] if bundle.job] + ([Bundle(plain)] if plain else [])
+    def _entries(self, check: Check, name: str, configs: Mapping[str, str]) -> Iterator[JobEntry]:
+        """A job has one config and one journal, so any further run folder of its stands alone."""
+        owned = self._uploads.owned[check]
+        plain = tuple(path for bundle in owned if not bundle.job for path in bundle.junit)
+        bundles = [bundle for bundle in owned if bundle.job] + ([Bundle(plain)] if plain else [])
         first, *further = bundles or [Bundle()]
-        yield JobEntry(
-            name=name,
-            conclusion=check.conclusion,
-            config=first.config or self._settings.config_of(name) or configs.get(name),
-            attempt=check.attempt,
-            step=check.failed_step,
-            url=check.url,
-            log=self._fetch_log(check, name),
-            junit=self._relative(first.junit),
-            journal=self._journal(first),
-        )
+        config = self._settings.config_of(name) or configs.get(name)
+        log = self._fetch_log(check, name)
+        entry = JobEntry(name, check.conclusion, config, check.attempt, check.failed_step, check.url, log)
+        yield self._with_reports(entry, first)
         for number, bundle in enumerate(further, 2):
-            yield self._extra_entry(f"{name} (report {number})", check.attempt, check.url, bundle)
+            yield self._stray_entry(Stray(f"{name} (report {number})", check.attempt, check.url, bundle))
 
-    def _extra_entry(self, name: str, attempt: int, url: str, bundle: Bundle) -> JobEntry:
-        """Reports that stand for no job of GitHub's, and so have no conclusion of their own."""
-        config = bundle.config or self._settings.config_of(name)
-        junit = self._relative(bundle.junit)
-        return JobEntry(name, "neutral", config, attempt, url=url, junit=junit, journal=self._journal(bundle))
+    def _stray_entry(self, stray: Stray) -> JobEntry:
+        entry = JobEntry(
+            stray.name, "neutral", self._settings.config_of(stray.name), stray.attempt, url=stray.url
+        )
+        return self._with_reports(entry, stray.bundle)
+
+    def _with_reports(self, entry: JobEntry, bundle: Bundle) -> JobEntry:
+        return replace(
+            entry,
+            config=bundle.config or entry.config,
+            junit=tuple(map(self._relative, bundle.junit)),
+            journal=self._relative(bundle.journal) if bundle.journal else None,
+        )
 
     def _fetch_log(self, check: Check, name: str) -> str | None:
         if check.job is None or check.conclusion not in FAILED:
@@ -122,16 +92,9 @@ class Download:
                 raise ApiError(f"only {MAX_LOGS} logs are read for a commit")
             self._api.download_log(check.job.id, self._folder / log, MAX_LOG_BYTES)
         except ApiError as error:
-            self.notes.append(f"The log of {name} was not read: {_cause(error)}.")
+            self._unread_logs.append((f"The log of {name}", error))
             return None
         return log
 
-    def _journal(self, bundle: Bundle) -> str | None:
-        return self._relative([bundle.journal])[0] if bundle.journal else None
-
-    def _relative(self, paths: Iterable[Path]) -> tuple[str, ...]:
-        return tuple(path.relative_to(self._folder).as_posix() for path in paths)
-
-
-def _cause(error: ApiError) -> str:
-    return "it has expired or was deleted" if error.status in (404, 410) else str(error)
+    def _relative(self, path: Path) -> str:
+        return path.relative_to(self._folder).as_posix()

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from triage.github.api import Api
 from triage.github.checks import Inventory, list_checks
-from triage.github.client import ApiError
 from triage.github.download import Download
+from triage.github.errors import ApiError
 from triage.github.models import WorkflowRun
 from triage.github.project import REVIEWED_FILES, Project
 from triage.github.pulls import Change

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import dropwhile
 
 from triage.github.api import Api
-from triage.github.client import ApiError
+from triage.github.errors import ApiError
 from triage.github.models import Commit, File, Pull, WorkflowRun
 
 
@@ -34,8 +34,8 @@ def find_pulls(api: Api, commit: str, runs: Sequence[WorkflowRun]) -> list[Pull]
 
 
 def describe(api: Api, pull: Pull, runs: Sequence[WorkflowRun]) -> Change:
-    """``runs`` are all that tested the head commit, for whichever branch."""
-    runs = [run for run in runs if run.is_of(pull.head.repo, pull.head.ref)]
+    """``runs`` are all that GitHub lists for the head commit."""
+    runs = [run for run in runs if _checks(run, pull)]
     files = list(api.files(pull.number))
     try:
         base, inherited = _base(api, pull, runs)
@@ -50,6 +50,13 @@ def describe(api: Api, pull: Pull, runs: Sequence[WorkflowRun]) -> Change:
             "the stack, so a new failure may come from a change lower in the stack."
         )
     return Change(pull, runs, lineage, _paths([*files, *inherited]), tuple(notes))
+
+
+def _checks(run: WorkflowRun, pull: Pull) -> bool:
+    """Runs for a tag or by hand count. Those of another pull request merged the head with another target."""
+    if run.event.startswith("pull_request"):
+        return run.is_of(pull.head.repo, pull.head.ref)
+    return run.event != "workflow_run"  # It is listed under trunk's newest commit, whatever it is about.
 
 
 def _is_stacked(api: Api, pull: Pull) -> bool:

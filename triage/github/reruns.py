@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from triage.github.api import Api
 from triage.github.checks import Check, Inventory, Key
-from triage.github.client import ApiError
+from triage.github.errors import ApiError
 from triage.github.models import WorkflowRun
 from triage.records import FAILED
 from triage.render.markdown_text import code, prose

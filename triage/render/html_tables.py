@@ -65,14 +65,17 @@ def operator_grid(configs: Sequence[Tally]) -> Grid:
         for test, label in results.labels.items():
             if "op" in label and test in results:
                 cell = rows[label["op"]][label.get("backend", "any")]
-                defects = label.get("known_defect")
+                defects = label.get("known_defect", "")
                 cell.tests[_state(results.tries_of(test), has_defect=bool(defects))] += 1
-                cell.defects.update(defects.split(",") if defects else ())
+                cell.defects.update(defects.replace(",", " ").split())
 
     failing = {op for op, cells in rows.items() if any(cell.tests["failed"] for cell in cells.values())}
     return Grid(
         backends=sorted({backend for cells in rows.values() for backend in cells}),
-        rows=[(op, dict(rows[op])) for op in sorted(rows, key=lambda op: (op not in failing, op))],
+        rows=[
+            (op, dict(rows[op]))
+            for op in sorted(rows, key=lambda op: (op not in failing, op.startswith("_"), op))
+        ],
     )
 
 

@@ -89,7 +89,8 @@ def _section(verdict: Verdict, groups: list[Group], room: int) -> str:
     lines = [in_brief(group) for group in brief]
     if left_out := sum(len(group.failures) for group in groups[len(full) + len(brief) :]):
         lines.append(f"- … and {count(left_out, 'more failure')}")
-    body = "\n\n---\n\n".join(filter(None, [*(in_full(group, room) for group in full), "\n".join(lines)]))
+    parts = [in_full(group, room, expanded=group is groups[0]) for group in full]
+    body = "\n\n---\n\n".join(filter(None, [*parts, "\n".join(lines)]))
 
     facts = [f"{number:,} {state}" for state, number in Counter(map(standing, failures)).items() if state]
     if 1 < len(groups) < len(failures):

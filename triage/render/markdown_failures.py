@@ -2,27 +2,35 @@
 
 import re
 
-from triage.records import Finding, Job
+from triage.records import Error, Finding, Job
 from triage.render.markdown_text import block, code, link, prose
 from triage.render.phrases import log_lines, printable, standing, web_address
 from triage.report import Failure, Group
 from triage.wording import count
 
-_EXCERPT_LINES = 12
+_EXCERPT_LINES = 10
+_TRACEBACK_LIMIT = 20_000
 _LINE_LIMIT = 200
 _COMMAND_LIMIT = 2000
 _OPEN_MEMBERS = 3
 _ACTIONS_JOB = re.compile(r"(.+/actions/runs/\d+)/jobs?/\d+")
 
 
-def in_full(group: Group, members: int) -> str:
+def in_full(group: Group, members: int, *, expanded: bool) -> str:
     """The first failure with all its evidence, then up to ``members`` of the others."""
     first, *others = group.failures
-    lines = [f"**{_subject(first)}**", _place(first), _evidence(first)]
+    lines = [_place(first), _evidence(first)]
     if others:
         lines.append(" · ".join([f"**{count(len(group.failures), 'failure')} alike**", *_shared(group)]))
-    parts = ["\\\n".join(lines), _excerpt(first), _reproduction(first), _members(first, others, members)]
-    return "\n\n".join(filter(None, parts))
+    blocks = {"excerpt": _excerpt(first), "command": _reproduction(first)}
+    parts = [f"**{_subject(first)}**", f"> {code(first.headline, 400)}", "\\\n".join(lines)]
+    if blocks := {name: text for name, text in blocks.items() if text}:
+        parts.append(
+            details(" and ".join(blocks).capitalize(), "\n\n".join(blocks.values()), expanded=expanded)
+        )
+    if others:
+        parts.append(_members(first, others, members))
+    return "\n\n".join(parts)
 
 
 def in_brief(group: Group) -> str:
@@ -75,15 +83,17 @@ def _evidence(failure: Failure) -> str:
 
 
 def _excerpt(failure: Failure) -> str:
-    error = failure.error
-    if failure.finding and not (error and error.detail):
+    error = failure.error or Error("")
+    if failure.finding and not error.detail:
         return block(_numbered(failure.finding))
-    lines = printable(error.detail if error else "", 20_000).strip("\n").splitlines()[-_EXCERPT_LINES:]
-    headline = printable(failure.headline, 2 * _LINE_LIMIT)
-    lines = [printable(line, _LINE_LIMIT) for line in lines]
-    if not any(headline[:60] in line for line in lines):
-        lines.insert(0, headline)
-    return block("\n".join(lines)) if any(lines) else ""
+    text = printable(error.detail or error.message, _TRACEBACK_LIMIT).strip("\n")
+    if text.strip() in ("", failure.headline):
+        return ""
+    lines = text.split("\n")
+    # A traceback leads up to its error, and an explanation follows it.
+    raised = max((at for at, line in enumerate(lines) if failure.headline[:60] in line), default=len(lines))
+    start = max(min(raised - _EXCERPT_LINES // 2, len(lines) - _EXCERPT_LINES), 0)
+    return block("\n".join(printable(line, _LINE_LIMIT) for line in lines[start : start + _EXCERPT_LINES]))
 
 
 def _numbered(finding: Finding) -> str:

@@ -13,9 +13,7 @@ from triage.render.phrases import printable, web_address
 _BACKTICKS = re.compile(r"`+")
 # GitHub's parser does not see delimiters beyond a certain length, so longer runs are shortened.
 _LONG_BACKTICKS = re.compile(r"`{9,}")
-_PLAIN_WORD = re.compile(
-    r"(?!(?i:\(?gh-\d))\(?[A-Za-z0-9]+(?:['-][A-Za-z]+|(?<=\d)[.,-]\d+)*%?\)?[.,;:]?", re.ASCII
-)
+_PLAIN_WORD = re.compile(r"\(?[A-Za-z0-9]+(?:['-][A-Za-z]+|(?<=\d)[.,-]\d+)*%?\)?[.,;:]?", re.ASCII)
 _LIST_MARKER = re.compile(r"^(\d+)([.)])(?= |$)")
 
 

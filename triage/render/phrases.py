@@ -39,7 +39,7 @@ def headline(report: Report) -> str:
         return _blame([failure for failure in failures if failure.status is Status.FAIL], report)
     if report.status is Status.RERUN:
         if not failures:
-            return f"No failures so far, but {count(len(report.waiting), 'job')} did not finish yet"
+            return f"No failures so far, with {count(len(report.waiting), 'job')} unfinished"
         return "No failure looks caused by this change, but the result is not confirmed yet"
     return "No failure is caused by this change" if failures else "All checks passed"
 

@@ -1,0 +1,120 @@
+"""Makes the pictures in this folder: ``python docs/images/screenshots.py [WORK FOLDER]``.
+
+The suites really run, first as trunk and then with one kernel broken. The commits' names, the jobs' links
+and one job's log are made up. Runs that are in the work folder already are not repeated.
+"""
+
+import hashlib
+import io
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import cmarkgfm
+from msgspec.structs import replace
+from PIL import Image
+from playwright.sync_api import sync_playwright
+
+from triage.assess import assess
+from triage.config import Config
+from triage.github.comment import Draft
+from triage.github.settings import Settings
+from triage.logs import explain
+from triage.readers.folder import read_folder
+from triage.readers.inputs import merge
+from triage.records import Job, Results
+from triage.render import html
+
+HERE = Path(__file__).parent
+SUITES = [f"suites/ops/test_{name}.py" for name in ("linear", "dynamic_linear", "matmul", "special_linear")]
+TRUNK = [hashlib.sha1(bytes([number])).hexdigest() for number in range(4)]
+HEAD = hashlib.sha1(b"head").hexdigest()
+SHARDS = 3
+LOG = """\
++ git submodule update --init
+Cloning into 'third_party/fbgemm'...
+fatal: unable to access 'https://git.example/fbgemm.git/': Could not resolve host: git.example
+##[error]Process completed with exit code 128.
+"""
+COMMENT_STYLE = """
+body { margin: 0; padding: 4px 20px 12px; color: #1f2328; font: 14px/1.5 "Liberation Sans", sans-serif; }
+code { padding: 2px 4px; background: #eff1f3; font-family: "Liberation Mono"; font-size: 85%; }
+pre { padding: 12px; overflow: hidden; border-radius: 6px; background: #f6f8fa; }
+pre code { padding: 0; background: none; }
+details, p { margin: 10px 0; }
+blockquote { margin: 0; padding: 0 14px; border-left: 4px solid #d1d9e0; color: #59636e; }
+a { color: #0969da; text-decoration: none; }
+hr { border: 0; border-top: 2px solid #d1d9e0; }
+"""
+
+
+def run_suites(folder, *options, plugins=""):
+    if not folder.exists():
+        command = [
+            sys.executable,
+            "-m",
+            "qtest",
+            "run",
+            "--out",
+            folder,
+            "--config",
+            "cpu",
+            *options,
+            *SUITES,
+        ]
+        variables = os.environ | {"PYTHONPATH": str(HERE), "PYTEST_PLUGINS": plugins}
+        subprocess.run(command, cwd=HERE.parent.parent, env=variables)
+    return read_folder(folder, Config())
+
+
+def triage(work):
+    trunk = [run_suites(work / commit, "--trunk", "--commit", commit) for commit in TRUNK]
+    change = ["--commit", HEAD, "--base", TRUNK[-1], "--branch", "fuse-linear-relu", "--pull-request", "7"]
+    shards = [
+        run_suites(
+            work / f"shard-{shard}",
+            *(*change, "--shard", f"{shard}/{SHARDS}", "--job", f"suites ({shard})"),
+            plugins="broken_kernel",
+        )
+        for shard in range(1, SHARDS + 1)
+    ]
+    (work / "build.log").write_text(LOG, "utf-8")
+    build = Job(
+        "build", "build", "failure", Results(), has_report=False, explanation=explain(work / "build.log")
+    )
+    run = merge(shards)
+    jobs = (replace(job, url="https://git.example/actions/runs/1/job/1") for job in (*run.jobs, build))
+    return assess(replace(run, jobs=tuple(jobs)), trunk=trunk)
+
+
+def photograph(browser, page_file, picture, width, height, scheme="light", scroll_to=None):
+    page = browser.new_page(viewport={"width": width, "height": height}, color_scheme=scheme, offline=True)
+    page.goto(page_file.as_uri() + (f"#{scroll_to}" if scroll_to else ""))
+    shot = Image.open(io.BytesIO(page.screenshot(full_page=page_file.stem == "comment")))
+    shot.convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE).save(HERE / picture, optimize=True)
+
+
+def main(work):
+    report = triage(work)
+    (work / "report.html").write_text(html.render(report), "utf-8")
+    body = Draft.of(report, [], Settings()).body()
+    comment = cmarkgfm.github_flavored_markdown_to_html(body, cmarkgfm.Options.CMARK_OPT_UNSAFE)
+    (work / "comment.html").write_text(
+        f'<meta charset="utf-8"><style>{COMMENT_STYLE}</style>{comment}', "utf-8"
+    )
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=shutil.which("chromium"),
+            args=["--disable-background-networking"],
+        )
+        photograph(browser, work / "comment.html", "comment.png", 880, 200)
+        photograph(browser, work / "report.html", "report.png", 1160, 1210)
+        photograph(browser, work / "report.html", "report-dark.png", 1160, 625, "dark", "operators")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(sys.argv[1] if sys.argv[1:] else scratch).resolve())

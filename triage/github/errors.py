@@ -1,0 +1,23 @@
+"""The ways in which asking GitHub fails."""
+
+from triage.errors import InputError
+
+
+class ApiError(InputError):
+    """One request failed for good. Callers that can do without its answer catch this."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+    @property
+    def is_gone(self) -> bool:
+        return self.status in (404, 410)
+
+
+class NoAnswer(ApiError):
+    """The connection or the server failed, so a write may or may not have happened."""
+
+
+class RateLimited(InputError):
+    """No ``ApiError``, because carrying on would publish a verdict on half the evidence."""

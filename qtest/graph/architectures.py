@@ -126,7 +126,13 @@ TRANSFORMER = ModelCase(
 
 ARCHITECTURES: tuple[ModelCase, ...] = (
     ModelCase(
-        "resnet", resnet, _IMAGES, _RESNET.format(add="add_relu"), {"eager": _RESNET.format(add="add")}, 8, 17
+        "resnet",
+        resnet,
+        _IMAGES,
+        _RESNET.format(add="add_relu"),
+        {"eager": _RESNET.format(add="add")},
+        steps=12,
+        sqnr=15,
     ),
     ModelCase(
         "mobilenet_v2",

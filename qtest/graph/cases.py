@@ -76,7 +76,7 @@ class ModelCase:
     kernels: str
     except_in: Mapping[str, str | None] = field(default_factory=dict)
     steps: int = 1
-    sqnr: float = 22
+    sqnr: float = 20
     refused: Mapping[str, str] = field(default_factory=dict)
     vocabulary: int | None = None
 

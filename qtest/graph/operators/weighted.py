@@ -44,7 +44,7 @@ def _convolutions(rank: int) -> Iterator[ModelCase]:
     name, fused = f"conv{rank}d", f"conv{rank}d_relu"
     conv = layer_of_rank("Conv", rank, 4, 6, 2, stride=2, padding=1, dilation=3, groups=2)
     norm = layer_of_rank("BatchNorm", rank, 6, eps=0.3)
-    unfolded = {"except_in": {"script": f"{name} batch_norm"}, "steps": 3} if rank == 1 else {}
+    unfolded = {"except_in": {"script": f"{name} batch_norm"}, "steps": 4} if rank == 1 else {}
     yield chain(name, rank, name, conv)
     yield chain(fused, rank, fused, conv, nn.ReLU)
     yield chain(f"{name}_bn", rank, name, partial(conv, bias=False), norm, **unfolded)

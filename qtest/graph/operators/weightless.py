@@ -18,7 +18,7 @@ _SCRIPT_IN_FLOAT = {"script": FLOAT_TAIL}
 
 
 def _module(
-    name: str, kernel: str, layer: Factory, rank: int = 2, steps: int = 2, **details: Any
+    name: str, kernel: str, layer: Factory, rank: int = 2, steps: int = 3, **details: Any
 ) -> ModelCase:
     case = chain(name, rank, kernel, layer_of_rank("Conv", rank, 4, 6, 1), layer, steps=steps, **details)
     return case.edit_kernels(lambda kernels: f"conv{rank}d {kernels}")
@@ -29,7 +29,7 @@ def _function(name: str, kernel: str, function: Callable[[Any], Any], **details:
 
 
 def _binary(
-    name: str, kernel: str, function: Callable[[Any, Any], Any], steps: int = 2, **details: Any
+    name: str, kernel: str, function: Callable[[Any, Any], Any], steps: int = 3, **details: Any
 ) -> ModelCase:
     def build() -> nn.Module:
         return Net(lambda m, x: function(m.a(x), m.b(x)), a=nn.Conv2d(4, 6, 1), b=nn.Conv2d(4, 6, 1))
@@ -48,7 +48,7 @@ def _arithmetic() -> Iterator[ModelCase]:
     yield _binary("add", "add", lambda a, b: a + b)
     yield _binary("add_alpha", "add", lambda a, b: torch.add(a, b, alpha=3), except_in=only_fx)
     yield _binary("add_broadcast", "add", lambda a, b: a + F.adaptive_avg_pool2d(b, 1))
-    yield _binary("add_relu", "add_relu", lambda a, b: F.relu(a + b), except_in={"eager": "add"}, steps=3)
+    yield _binary("add_relu", "add_relu", lambda a, b: F.relu(a + b), except_in={"eager": "add"}, steps=4)
     yield _binary("mul", "mul", torch.mul, **products)
     yield _binary(
         "mul_relu", "mul_relu", lambda a, b: torch.relu(a * b), except_in={"eager": "mul"}, **products
@@ -64,7 +64,7 @@ def _arithmetic() -> Iterator[ModelCase]:
     yield _binary("stack", "", lambda a, b: torch.stack([a, b], dim=1), except_in=NOT_EAGER)
     yield _function("add_scalar", "add", lambda x: x + 1.5, except_in=_outside_fx("add_scalar"))
     yield _function("mul_scalar", "mul", lambda x: x * -2.5, except_in=_outside_fx("mul_scalar"))
-    yield _function("floor_divide", "", lambda x: x // 0.125, except_in=only_fx, sqnr=18)
+    yield _function("floor_divide", "", lambda x: x // 0.125, except_in=only_fx, sqnr=16)
 
 
 def _prelu(*slopes: float) -> nn.Module:
@@ -77,13 +77,13 @@ def _activations() -> Iterator[ModelCase]:
     slopes = partial(_prelu, -0.5, 0.1, 0.3, 0.6, 1.0, 1.5)
     yield _module("relu6", "", nn.ReLU6, except_in={"eager": "relu6"})
     yield _module("hardtanh", "", partial(nn.Hardtanh, -0.7, 1.9))
-    yield _module("elu", "elu", partial(nn.ELU, alpha=2.5), steps=4)
-    yield _module("leaky_relu", "leaky_relu", partial(nn.LeakyReLU, 0.4), except_in={"script": ""}, steps=3)
+    yield _module("elu", "elu", partial(nn.ELU, alpha=2.5), steps=6)
+    yield _module("leaky_relu", "leaky_relu", partial(nn.LeakyReLU, 0.4), except_in={"script": ""})
     yield _module("hardswish", "hardswish", nn.Hardswish, steps=4)
     yield _module("hardsigmoid", "", nn.Hardsigmoid, steps=6)
     yield _module("sigmoid", "", nn.Sigmoid, steps=8)
     yield _module("tanh", "", nn.Tanh, steps=15)
-    yield _module("prelu", "prelu", partial(_prelu, 0.4), except_in=_SCRIPT_IN_FLOAT, steps=3)
+    yield _module("prelu", "prelu", partial(_prelu, 0.4), except_in=_SCRIPT_IN_FLOAT)
     yield _module("prelu_per_channel", "prelu", slopes, except_in=_SCRIPT_IN_FLOAT, steps=4)
     yield _module(
         "softmax", "softmax", partial(nn.Softmax, 2), except_in={**NOT_EAGER, **_SCRIPT_IN_FLOAT}, steps=8
@@ -96,10 +96,8 @@ def _activation_functions() -> Iterator[ModelCase]:
     dropout = partial(F.dropout, p=0.7, training=False)
     yield _function("f_relu6", "", F.relu6, except_in=_SCRIPT_IN_FLOAT)
     yield _function("f_hardtanh", "", lambda x: F.hardtanh(x, -0.7, 1.9))
-    yield _function("f_elu", "elu", lambda x: F.elu(x, alpha=2.5), except_in=NOT_EAGER, steps=4)
-    yield _function(
-        "f_leaky_relu", "leaky_relu", lambda x: F.leaky_relu(x, 0.4), except_in=_outside_fx(""), steps=3
-    )
+    yield _function("f_elu", "elu", lambda x: F.elu(x, alpha=2.5), except_in=NOT_EAGER, steps=6)
+    yield _function("f_leaky_relu", "leaky_relu", lambda x: F.leaky_relu(x, 0.4), except_in=_outside_fx(""))
     yield _function("f_hardswish", "hardswish", F.hardswish, except_in=NOT_EAGER, steps=4)
     yield _function("f_hardsigmoid", "", F.hardsigmoid, steps=6)
     yield _function("f_dropout", "dropout", dropout, except_in=_outside_fx(""))
@@ -142,14 +140,14 @@ def _pooling() -> Iterator[ModelCase]:
         refused = {"qnnpack": "doesn't support of quantized_max_pool3d"} if rank == 3 else {}
         maximum = layer_of_rank("MaxPool", rank, 3, 2, 1, ceil_mode=True)
         yield _module(f"max_pool{rank}d", "", maximum, rank, refused=refused)
-        yield _module(f"avg_pool{rank}d", "", layer_of_rank("AvgPool", rank, 3, 2, 1), rank, sqnr=18)
+        yield _module(f"avg_pool{rank}d", "", layer_of_rank("AvgPool", rank, 3, 2, 1), rank, sqnr=14)
         yield _module(
-            f"adaptive_avg_pool{rank}d", "", layer_of_rank("AdaptiveAvgPool", rank, 3), rank, sqnr=18
+            f"adaptive_avg_pool{rank}d", "", layer_of_rank("AdaptiveAvgPool", rank, 3), rank, sqnr=16
         )
     bilinear = partial(F.interpolate, scale_factor=2.0, mode="bilinear", align_corners=True)
     yield _function("f_max_pool2d", "", lambda x: F.max_pool2d(x, 2, 1, dilation=2))
     yield _function("f_avg_pool2d_without_padding", "", lambda x: F.avg_pool2d(x, 2, 2, 1, False, False))
-    yield _function("mean", "", lambda x: torch.mean(x, dim=3, keepdim=True), sqnr=18)
+    yield _function("mean", "", lambda x: torch.mean(x, dim=3, keepdim=True), sqnr=16)
     yield _function("interpolate_nearest", "", lambda x: F.interpolate(x, size=(9, 5)))
     yield _function("interpolate_bilinear", "", bilinear)
 

@@ -1,0 +1,31 @@
+"""Prints each fault that the suites miss."""
+
+from pathlib import Path
+
+import click
+
+from benchmarks.pass_faults import COUNT, SEED, choose, map_tests, run
+from benchmarks.pass_faults.mutations import Mutation
+
+
+@click.command()
+@click.argument("coverage_file", type=click.Path(dir_okay=False, resolve_path=True, path_type=Path))
+@click.option("--seed", default=SEED, show_default=True)
+@click.option("--count", default=COUNT, show_default=True)
+@click.option("--under", default="", help="Only mutate files whose path holds this text.")
+def main(coverage_file: Path, seed: int, count: int, under: str) -> None:
+    """COVERAGE_FILE says which tests run each line. It is made if absent, so delete a stale one."""
+    if not coverage_file.exists():
+        map_tests(coverage_file)
+    outcomes = []
+
+    def report(mutation: Mutation, caught: bool) -> None:
+        outcomes.append(caught)
+        if not caught:
+            click.echo(f"missed {mutation}", err=True)
+
+    run(choose(seed, count, under), coverage_file, report)
+    click.echo(f"caught {sum(outcomes)} of {len(outcomes)}", err=True)
+
+
+main()

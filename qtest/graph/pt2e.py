@@ -1,0 +1,89 @@
+"""PT2E flows: ``torch.export``, then torchao's passes with its X86Inductor quantizer.
+
+torchao takes seconds to import, so only the functions import it. None of this depends on the quantized
+engine: reference models compute in float, and lowered ones call oneDNN directly.
+"""
+
+import copy
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import fx, nn
+
+from qtest.graph.stages import Inputs, Stages, calibrate, fresh
+
+
+def export(model: nn.Module, inputs: Inputs) -> fx.GraphModule:
+    """A copy of the model as a graph of ATen operators."""
+    exported: fx.GraphModule = torch.export.export(copy.deepcopy(model), fresh(inputs)).module()
+    return exported
+
+
+def config(*, training: bool = False, dynamic: bool = False) -> Any:
+    """The quantizer's default with the two changes of `qtest.graph.qconfigs`: min/max, and 7 bits."""
+    from torchao.quantization import pt2e
+    from torchao.quantization.pt2e.quantizer import x86_inductor_quantizer as x86
+
+    default = x86.get_default_x86_inductor_quantization_config(training, dynamic, reduce_range=True)
+    if dynamic:
+        return default
+    observer = pt2e.FakeQuantize.with_args(observer=pt2e.MinMaxObserver) if training else pt2e.MinMaxObserver
+    activation = dataclasses.replace(default.input_activation, observer_or_fake_quant_ctr=observer)
+    return dataclasses.replace(default, input_activation=activation, output_activation=activation)
+
+
+def x86_quantizer(**options: bool) -> Any:
+    """Quantizes all that it can with `config(**options)`."""
+    from torchao.quantization.pt2e.quantizer.x86_inductor_quantizer import X86InductorQuantizer
+
+    return X86InductorQuantizer().set_global(config(**options))
+
+
+def static(model: nn.Module, batches: Sequence[Inputs], quantizer: Any = None, lower: bool = False) -> Stages:
+    """Post-training quantization. Lowering is slow, so without `lower` the reference stands in for it."""
+    from torchao.quantization.pt2e.quantize_pt2e import prepare_pt2e
+
+    prepared = prepare_pt2e(export(model, batches[0]), quantizer or x86_quantizer())
+    calibrate(prepared, batches)
+    return _convert(model, batches[0], prepared, lower)
+
+
+def prepare_qat(model: nn.Module, inputs: Inputs) -> fx.GraphModule:
+    """A copy of the model that is ready for training."""
+    from torchao.quantization.pt2e.quantize_pt2e import prepare_qat_pt2e
+
+    exported = export(copy.deepcopy(model).train(), inputs)
+    prepared: fx.GraphModule = prepare_qat_pt2e(exported, x86_quantizer(training=True))
+    return prepared
+
+
+def qat(model: nn.Module, batches: Sequence[Inputs], lower: bool = False) -> Stages:
+    """The passes of quantization-aware training, with no training, so that `model` stays the truth."""
+    from torchao.quantization import pt2e
+
+    prepared = pt2e.move_exported_model_to_eval(prepare_qat(model, batches[0]))
+    calibrate(prepared, batches)
+    stages = _convert(model, batches[0], prepared, lower)
+    stages.prepared.apply(pt2e.disable_fake_quant)
+    return stages
+
+
+def operators(model: fx.GraphModule) -> list[str]:
+    """The operators that a graph calls, in order and without their namespaces and overloads."""
+    calls = (node.target for node in model.graph.nodes if node.op == "call_function")
+    return [call.__name__.partition(".")[0] for call in calls]
+
+
+def _convert(model: nn.Module, inputs: Inputs, prepared: fx.GraphModule, lower: bool) -> Stages:
+    from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e
+
+    observed = copy.deepcopy(prepared)  # A copy runs, but its annotations no longer point at its nodes.
+    lowered = reference = convert_pt2e(prepared)
+    if lower:
+        from torchao.quantization.pt2e.lowering import lower_pt2e_quantized_to_x86
+
+        with torch.no_grad():
+            lowered = lower_pt2e_quantized_to_x86(reference, inputs)
+    return Stages(inputs, model, observed, reference, lowered)

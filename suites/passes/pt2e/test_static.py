@@ -1,0 +1,227 @@
+"""PT2E post-training quantization: the passes, then every operator, topology and architecture."""
+
+import dataclasses
+import io
+from contextlib import nullcontext
+
+import pytest
+import torch
+import torch.nn.functional as F
+from numpy.testing import assert_allclose
+from torch import nn
+
+from parametrize import instantiate_parametrized_tests, parametrize, subtest
+from qtest.defects import known
+from qtest.defects.passes import pt2e as defects
+from qtest.graph import pt2e
+from qtest.graph.architectures import ARCHITECTURES
+from qtest.graph.assertions import assert_close_to_float, assert_preserves_float
+from qtest.graph.cases import Net
+from qtest.graph.operators import OPERATORS
+from qtest.graph.stages import run
+from qtest.graph.topologies import TOPOLOGIES
+from qtest.reference import observers as reference
+from suites.passes.cases import cases, drifting_batches
+from suites.passes.pt2e.graphs import CASES, calls, outline
+
+pytestmark = [pytest.mark.torchao, pytest.mark.flow("pt2e")]
+
+DEFECTS = {
+    "conv2d_same": defects.pt2e_conv_padding_same,
+    "conv_transpose2d_grouped_bn": defects.pt2e_grouped_deconv_bn,
+    "add_scalar": defects.pt2e_conv_plus_scalar,
+    "second_user_of_bn_input_conv2d": defects.pt2e_folds_shared_output,
+    "called_twice_once_with_relu_conv2d": defects.pt2e_module_called_twice,
+    "called_twice_once_with_bn_conv2d": defects.pt2e_module_called_twice,
+    "relu_shared_conv2d": defects.pt2e_module_called_twice,
+}
+# convert_pt2e exports hundreds of patterns if any batch norm is left in the graph.
+SLOW = {"linear_bn_on_rank_3"}
+
+
+def each_case(table):
+    return parametrize(
+        "case",
+        [
+            subtest(case, name=case.name, decorators=[pytest.mark.nightly] * (case.name in SLOW))
+            for case in table
+        ],
+    )
+
+
+def assert_quantizes(case):
+    model = case.model()
+    with known(DEFECTS[case.name]) if case.name in DEFECTS else nullcontext():
+        stages = pt2e.static(model, case.batches())
+        assert_preserves_float(model, stages.prepared, stages.inputs)
+    assert_close_to_float(stages, case.sqnr)
+    weights = [module for module in model.modules() if type(module) in (nn.Linear, nn.Conv2d)]
+    assert len(calls(stages.reference, "dequantize_per_channel")) >= len(weights), outline(stages.reference)
+
+
+def annotating(annotate):
+    """A quantizer that calls ``annotate(node, specs)`` on each operator, with torchao's spec classes."""
+    from torchao.quantization.pt2e import quantizer as specs
+
+    class Annotating(specs.Quantizer):
+        def annotate(self, model):
+            for node in model.graph.nodes:
+                if node.op == "call_function" and (found := annotate(node, specs)):
+                    node.meta["quantization_annotation"] = specs.QuantizationAnnotation(
+                        *found, _annotated=True
+                    )
+
+        def validate(self, model): ...
+
+    return Annotating()
+
+
+def grids(model):
+    """The scale and zero point of each quantized activation."""
+    return [node.args[1:3] for node in calls(model, "quantize_per_tensor")]
+
+
+@instantiate_parametrized_tests
+class TestQuantizePT2E:
+    @cases(
+        "name, expected",
+        linear=("linear_relu", "W Q D linear relu"),
+        folded_norm=("conv2d_bn_relu", "W Q D conv2d relu"),
+        two_users=("residual_conv2d", "W W Q D D conv2d relu Q D conv2d add"),
+        shared_grid=("pool_between_conv2d", "W W Q D conv2d Q D max_pool2d Q D conv2d"),
+        float_between=("sigmoid_between_conv2d", "W W Q D conv2d sigmoid Q D conv2d"),
+    )
+    def test_structure(self, name, expected):
+        assert outline(pt2e.static(CASES[name].model(), CASES[name].batches()).reference) == expected
+
+    def test_arithmetic(self):
+        model, batches = nn.Sequential(nn.Linear(6, 4)).requires_grad_(False), drifting_batches(5, 6)
+        converted = pt2e.static(model, [(batch,) for batch in batches]).reference
+        (scale,), (zero_point,) = reference.affine_qparams(*reference.tracked_range(batches), 0, 127)
+        assert grids(converted) == [(pytest.approx(scale), zero_point)]
+        weight = model[0].weight
+        step = reference.symmetric_scale(*reference.tracked_range([weight], axis=0), -128, 127)[:, None]
+        stored = getattr(converted, calls(converted, "dequantize_per_channel")[0].args[0].target)
+        assert stored.dtype == torch.int8
+        assert_allclose(stored, weight.numpy() / step, atol=0.501)
+        x = (torch.randint(128, (5, 6)) - zero_point) * scale
+        assert_allclose(
+            converted(x.float()), x.numpy() @ (stored.numpy() * step).T + model[0].bias.numpy(), atol=1e-4
+        )
+
+    def test_dynamic(self):
+        case = CASES["unequal_channels_linear"]
+        stages = pt2e.static(case.model(), case.batches()[1:], pt2e.x86_quantizer(dynamic=True))
+        assert pt2e.operators(stages.reference).count("choose_qparams") == 2
+        assert_close_to_float(dataclasses.replace(stages, inputs=(stages.inputs[0] * 100,)), 25)
+
+    @cases(
+        "configure, expected",
+        by_name=(
+            lambda quantizer, config: quantizer.set_module_name_qconfig("2", config),
+            "W conv2d flatten Q D linear",
+        ),
+        by_type=(
+            lambda quantizer, config: quantizer.set_module_type_qconfig(nn.Conv2d, config),
+            "W Q D conv2d flatten linear",
+        ),
+        all_but_one=(
+            lambda quantizer, config: quantizer.set_global(config).set_module_name_qconfig("0", None),
+            "W conv2d flatten Q D linear",
+        ),
+    )
+    def test_choice_of_layers(self, configure, expected):
+        case = CASES["conv2d_then_linear"]
+        quantizer = configure(type(pt2e.x86_quantizer())(), pt2e.config())
+        assert outline(pt2e.static(case.model(), case.batches(), quantizer).reference) == expected
+
+    def test_shared_and_fixed_specs(self):
+        def annotate(node, specs):
+            if node.target is torch.ops.aten.sigmoid.default:
+                return {}, specs.FixedQParamsQuantizationSpec(
+                    torch.uint8, 1 / 256, 0, 0, 255, torch.per_tensor_affine
+                )
+            if node.target is torch.ops.aten.cat.default:
+                first, second = node.args[0]
+                shared = specs.SharedQuantizationSpec((first, node))
+                return {first: pt2e.config().input_activation, second: shared}, shared
+
+        model, batches = Net(lambda _, x: torch.cat([x, -2 * x]).sigmoid()), drifting_batches(20)
+        stages = pt2e.static(model, [(batch,) for batch in batches], annotating(annotate))
+        (low,), (high,) = reference.tracked_range(batches)
+        scale, zero_point = reference.affine_qparams(-2 * high, max(high, -2 * low), 0, 127)
+        assert grids(stages.reference) == [(pytest.approx(scale), zero_point)] * 3 + [(1 / 256, 0)]
+        assert_close_to_float(stages, 25)
+
+    def test_derived_spec(self):
+        def product(observers):
+            (first, _), (second, _) = (observer.calculate_qparams() for observer in observers)
+            return first * second, torch.zeros(1, dtype=torch.int32)
+
+        def annotate(node, specs):
+            x, weight, bias = node.args
+            derived = specs.DerivedQuantizationSpec(
+                [(x, node), (weight, node)],
+                product,
+                torch.int32,
+                -(2**31),
+                2**31 - 1,
+                torch.per_tensor_symmetric,
+            )
+            return (
+                {x: pt2e.config().input_activation, weight: pt2e.config().input_activation, bias: derived},
+            )
+
+        model = Net(lambda m, x: F.linear(x, m.w, m.b), w=torch.tensor([[0.0, 12.7]]), b=torch.tensor([3.0]))
+        converted = pt2e.static(model, [(torch.tensor([[0.0, 2.54]]),)], annotating(annotate)).reference
+        (bias,) = [value for value in converted.buffers() if value.dtype == torch.int32]
+        assert bias.tolist() == [1500]
+
+    def test_composed_quantizers(self):
+        from torchao.quantization.pt2e.quantizer.composable_quantizer import ComposableQuantizer
+        from torchao.quantization.pt2e.quantizer.embedding_quantizer import EmbeddingQuantizer
+
+        model, batches = nn.Sequential(nn.Embedding(9, 8), nn.Linear(8, 4)), [(torch.arange(9),)]
+        stages = pt2e.static(
+            model, batches, ComposableQuantizer([EmbeddingQuantizer(), pt2e.x86_quantizer()])
+        )
+        assert outline(stages.reference) == "W W embedding Q D linear"
+        assert_close_to_float(stages, 25)
+        twice = [annotating(lambda node, specs: ({},)) for _ in range(2)]
+        with pytest.raises(RuntimeError, match="has changed annotations on node"):
+            pt2e.static(model, batches, ComposableQuantizer(twice))
+
+    def test_convert_options(self):
+        from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e
+
+        stages = pt2e.static(CASES["linear"].model(), CASES["linear"].batches())
+        with pytest.raises(ValueError, match="Unexpected argument type for `use_reference_representation`"):
+            convert_pt2e(stages.prepared, "yes")
+        unfolded = convert_pt2e(stages.prepared, fold_quantize=False)
+        assert outline(unfolded) == "quantize_per_channel W Q D linear"
+        assert_preserves_float(stages.reference, unfolded, stages.inputs)
+        with pytest.raises(NotImplementedError, match=r"Calling train\(\) or eval\(\) is not supported"):
+            unfolded.eval()
+
+    def test_save_and_load(self):
+        stages, file = (
+            pt2e.static(CASES["conv2d_bn_relu"].model(), CASES["conv2d_bn_relu"].batches()),
+            io.BytesIO(),
+        )
+        torch.export.save(torch.export.export(stages.reference, stages.inputs), file)
+        loaded = torch.export.load(io.BytesIO(file.getvalue())).module()
+        assert torch.equal(run(loaded, stages.inputs), run(stages.reference, stages.inputs))
+
+
+@instantiate_parametrized_tests
+class TestQuantizePT2EOps:
+    @each_case(OPERATORS)
+    def test_static(self, case):
+        assert_quantizes(case)
+
+
+@instantiate_parametrized_tests
+class TestQuantizePT2EModels:
+    @each_case((*TOPOLOGIES, *ARCHITECTURES))
+    def test_static(self, case):
+        assert_quantizes(case)

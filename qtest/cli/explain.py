@@ -1,5 +1,6 @@
 """``qtest explain``: the line that explains each failed log."""
 
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -39,7 +40,7 @@ def command(logs: tuple[Path, ...], output_format: str, passing: Path | None, st
             except (InputError, OSError) as error:
                 found.unreadable[name] = str(error).replace(str(path), name)
             else:
-                click.echo(render(name, explanation))
+                click.echo(render(name, explanation).encode(sys.stdout.encoding, "replace"))
     if not found.logs.keys() - found.unreadable.keys():
         raise InputError("\n".join(found.unreadable.values()) or f"{', '.join(map(str, logs))}: holds no log")
     for name, problem in found.unreadable.items():

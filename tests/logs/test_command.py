@@ -87,6 +87,11 @@ def test_a_bad_rule_is_wrong_usage():
     assert "rule 'mine'" in result.stderr
 
 
+def test_a_terminal_gets_what_it_can_show():
+    Path("a.log").write_text("error: 尺度 is 0\n", "utf-8")
+    assert "error: ?? is 0" in CliRunner(charset="cp1252").invoke(main, ["explain", "a.log"]).stdout
+
+
 def test_the_manual():
     Path("job.log").write_text(blocks("docs/logs.md", "text")[0])
     command, _, output = blocks("docs/logs.md", "console")[0].partition("\n")

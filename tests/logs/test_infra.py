@@ -34,8 +34,8 @@ INFRA = {
     "runner lost": "test_a.py ....\n##[error]The runner has received a shutdown signal.\n",
     "upload after passing tests": "== 3 passed in 1.0s ==\n##[group]Run actions/upload-artifact@v4\n"
     "##[error]Failed to CreateArtifact: Unable to make request\n",
-    "system failure after cleanup": "section_start:1:step_script\r\nsection_start:2:cleanup_file_variables\r\n"
-    "ERROR: Job failed (system failure): pod was deleted\n",
+    "after cleanup": "section_start:1:step_script\r\nsection_start:2:cleanup_file_variables\r\n"
+    "ERROR: Job failed (system failure): pod deleted\n",
 }
 NOT_INFRA = {
     "reset in a test": RESET_IN_TEST,

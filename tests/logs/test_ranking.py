@@ -166,6 +166,17 @@ def test_another_failed_step_is_listed_even_if_unexplained(read):
     assert [(finding.step, finding.generic) for finding in explanation.others] == [("b", True)]
 
 
+def test_a_group_that_a_script_opens_is_no_step(read):
+    log = (
+        "##[group]Run ./ci\nshell: sh\n##[endgroup]\n"
+        "##[group]Run mypy\na.py:1: error: Bad  [misc]\n##[endgroup]\n"
+        "##[group]Run cc\na.c:1:1: error: bad\n##[endgroup]\n"
+    )
+    explanation = read(log + EXIT)
+    assert (explanation.best.line, explanation.best.step) == (5, "./ci")
+    assert others(explanation) == ["a.c:1:1: error: bad"]
+
+
 def test_too_many_failures_end_in_one_that_matches_nothing(read):
     explanation = read("".join(f"a.c:{line}:1: error: bad\n" for line in range(1, 3000)) + EXIT)
     assert len(explanation.others) == MAX_OTHERS + 1

@@ -22,7 +22,7 @@ def test_each_rule_wins_its_examples(rule):
         found = frozenset(literal for literal in SCANNER.by_text if literal in f"\n{example}\n")
         says, marks = SCANNER.read(text, found)
         assert has_text(rule, example)
-        if rule.role in (Role.CHATTER, Role.NOISE):
+        if rule.role in (Role.CHATTER, Role.NOISE, Role.IGNORE):
             assert re.search(rule.pattern, text)
             assert (says, SCANNER.hint(text)) == (None, None)
         elif rule.rank in (Rank.HINT, Rank.GUESS):

@@ -5,14 +5,14 @@ from itertools import islice
 
 from msgspec import Struct
 
+from triage.logs import actions
 from triage.logs.lines import Line
 from triage.logs.rules import WEIGHTS, Rank, Role, Rule
 from triage.logs.scanner import Scanner
 from triage.records import Cause
 
-KEPT_PER_END = 110
-"""Of each kind of hit, a long log keeps this many of the first and of the last."""
-
+_KEPT_PER_END = 110
+"""More than ``others`` lists, so that what is dropped here is reported there as too many."""
 _PRUNE_AT = 2000
 _HINT_LINES = 80
 _HINT_ANCHORS = 12
@@ -30,7 +30,6 @@ class Step(Struct, eq=False):
     end: Line | None = None
     script_end: int = 0
     """Lines up to this one only show the step's script."""
-    echoing: bool = False
     recovered: int = 0
     """The last line that showed a retry or a success."""
     named_by_ci: bool = False
@@ -67,6 +66,8 @@ class Hit(Struct, eq=False):
 
 
 class Evidence:
+    """Give ``read`` each line that holds a rule's text, in order, and then call ``finish``."""
+
     def __init__(self, scanner: Scanner) -> None:
         self._scanner = scanner
         self._hits: list[Hit] = []
@@ -77,6 +78,8 @@ class Evidence:
         self._job_passed = False
 
     def read(self, line: Line, found: frozenset[str]) -> None:
+        if line.number <= self._step.script_end:
+            return
         rule, marks = self._scanner.read(line.text, found)
         if rule:
             # What ends the job is printed after the cleanup, and is about the work before it.
@@ -96,10 +99,9 @@ class Evidence:
             culprit.name, culprit.named_by_ci = failed_step, True
         if self._first_failed or not self._job_passed:
             self._add_hints(culprit)
-        hits = [hit for hit in self._hits if hit.line.number > hit.step.script_end]
-        for hit in hits:
+        for hit in self._hits:
             hit.step.passed = not hit.step.failed and (hit.step.passed or self._first_failed is not None)
-        return sorted(hits, key=lambda hit: hit.line.number)
+        return sorted(self._hits, key=lambda hit: hit.line.number)
 
     @property
     def _culprit(self) -> Step:
@@ -114,17 +116,10 @@ class Evidence:
     def _follow(self, role: Role, name: str, line: Line) -> None:
         step = self._step
         match role:
-            case Role.STEP:
-                self._working = self._begin(line, name)
-            case Role.CLEANUP:
-                self._begin(line, name).cleanup = True
+            case Role.STEP | Role.CLEANUP:
+                self._begin_step(line, name, cleanup=role is Role.CLEANUP)
             case Role.LABEL:
                 step.name = name
-            case Role.SCRIPT:
-                step.echoing = not step.script_end
-            case Role.GROUP_END if step.echoing:
-                step.echoing, step.script_end, step.failed, step.end = False, line.number, False, None
-                self._first_failed = None if self._first_failed is step else self._first_failed
             case Role.ANNOTATION:
                 self._fail(step, line)
             case Role.STEP_FAILED:
@@ -143,6 +138,15 @@ class Evidence:
             case Role.RECOVERED:
                 step.recovered = line.number
 
+    def _begin_step(self, line: Line, name: str, cleanup: bool) -> None:
+        script_end = actions.script_end(line) if actions.is_group(line) else 0
+        if actions.is_group(line) and self._step.script_end and not script_end:
+            return  # The running script has opened a group of its own.
+        step = self._begin(line, name)
+        step.cleanup, step.script_end = cleanup, script_end
+        if not cleanup:
+            self._working = step
+
     def _begin(self, line: Line, name: str = "") -> Step:
         self._step.end = self._step.end or line.detached()
         self._step = Step(name, line.number)
@@ -156,7 +160,7 @@ class Evidence:
         """Look for the output of unknown tools before the step's end, and before each bare summary."""
         summaries = [hit.line for hit in self._hits if hit.step is culprit and not hit.at_least(Rank.HINT)]
         seen = {(hit.line.number, hit.line.text) for hit in self._hits}
-        floor = max(culprit.start, culprit.recovered)
+        floor = max(culprit.start, culprit.script_end, culprit.recovered)
         for anchor in filter(None, [*summaries[-_HINT_ANCHORS:], culprit.end]):
             for line in islice(anchor.preceding(), _HINT_LINES):
                 if line.number > floor and (line.number, line.text) not in seen:
@@ -168,14 +172,14 @@ class Evidence:
 
 
 def _pruned(hits: list[Hit]) -> list[Hit]:
-    """Keep the first and the last few of each kind, and of equal lines only the latest."""
-    kinds: defaultdict[object, dict[str, Hit]] = defaultdict(dict)
+    """Keep the first and the last few of each kind, and of a step's equal lines only the latest."""
+    kinds: defaultdict[object, dict[tuple[Step, str], Hit]] = defaultdict(dict)
     for hit in hits:
         kind = kinds[hit.rank, hit.cause, hit.step.failed or hit.step.end is None]
-        kind.pop(hit.line.text, None)
-        kind[hit.line.text] = hit
+        kind.pop((hit.step, hit.line.text), None)
+        kind[hit.step, hit.line.text] = hit
     kept: set[Hit] = set()
     for kind in kinds.values():
         distinct = list(kind.values())
-        kept.update(distinct[:KEPT_PER_END], distinct[-KEPT_PER_END:])
+        kept.update(distinct[:_KEPT_PER_END], distinct[-_KEPT_PER_END:])
     return [hit for hit in hits if hit in kept]

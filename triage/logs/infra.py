@@ -10,7 +10,7 @@ from triage.records import Cause
 MAX_DISTANCE = 60
 """Lines that a tool may still print between giving up and its exit: a stack trace, some advice."""
 
-_REAL = (Cause.TEST, Cause.BUILD, Cause.LINT, Cause.CRASH)
+_REAL = (Cause.TEST, Cause.BUILD, Cause.LINT, Cause.CRASH, Cause.TIMEOUT)
 _LOCAL = re.compile(r"\blocalhost\b|\b127\.0\.0\.\d|\b0\.0\.0\.0\b|\[::1\]|\bexample\.(?:com|org|invalid)\b")
 _REMOTE = re.compile(
     r"(?:https?|git|ssh)://(?!localhost|127\.)|\w\.(?:com|org|io|net|dev|co)(?![\w.]\w)|(?::|port[= ])443\b"
@@ -35,10 +35,10 @@ def blame(hits: list[Hit]) -> Hit | None:
     if any(map(_is_real_failure, hits)):
         return None
     working = [hit for hit in hits if not hit.step.passed]
-    failed = [hit.step for hit in working if hit.step.failed]
-    own = [hit for hit in working if hit.step is failed[0]] if failed else working
+    first_failed = next((hit.step for hit in working if hit.step.failed), None)
+    own = [hit for hit in working if first_failed in (hit.step, None)]
     suspects = [hit for hit in own if hit.cause is Cause.INFRA and not hit.outlived and _holds(hit)]
-    if not suspects or any(hit.cause in _REAL and hit not in own for hit in working):
+    if not suspects or any(hit.cause in _REAL for hit in set(working).difference(own)):
         return None
     decisive = next((hit for hit in suspects if hit.rank is Rank.DECISIVE), None)
     return decisive or (_first_of_last_burst(suspects) if _ended_step(suspects[-1], own) else None)
@@ -51,7 +51,7 @@ def in_test(hit: Hit) -> bool:
 def _is_real_failure(hit: Hit) -> bool:
     """A count of failed tests is proof enough. A build's summary is not: a download can fail a build."""
     if hit.cause in (Cause.TEST, Cause.LINT):
-        return hit.at_least(Rank.SUMMARY) and hit.rank is not Rank.HINT
+        return hit.rank is Rank.SUMMARY or hit.at_least(Rank.ERROR)
     return hit.cause in _REAL and hit.at_least(Rank.FAILURE) and not hit.rule.fetch
 
 

@@ -25,14 +25,14 @@ _HINT_REACH = 30
 def rank(hits: list[Hit], ledger: Ledger) -> tuple[Finding | None, tuple[Finding, ...]]:
     """The best line and the independent others."""
     if ledger.all_passed_on_retry():
-        hits = [hit for hit in hits if not ledger.covers(hit.line.number)]
+        hits = [hit for hit in hits if hit.line.number not in ledger.claimed]
     _attribute_to_tests(hits, ledger)
     best = None if ledger.any_failed() else infra.blame(hits)
     _demote_infra([hit for hit in hits if hit is not best], exonerated=best is not None)
     best = best or _best_of(hits)
     if best is None:
         return None, ()
-    others = [hit for hit in _others(best, hits) if not ledger.covers(hit.line.number)]
+    others = [hit for hit in _others(best, hits) if hit.line.number not in ledger.claimed]
     findings = [_finding(hit) for hit in others[:MAX_OTHERS]]
     if len(others) > MAX_OTHERS:
         line = others[MAX_OTHERS].line.number
@@ -44,7 +44,7 @@ def _attribute_to_tests(hits: list[Hit], ledger: Ledger) -> None:
     """An error in a failed test's report is that test's, whatever it would mean elsewhere."""
     heading = None
     for hit in hits:
-        inside = ledger.covers(hit.line.number)
+        inside = hit.line.number in ledger.claimed
         if inside and hit.at_least(Rank.ERROR) and ledger.is_headline(hit.line.text):
             hit.rank, heading = Rank.DETAIL, None
         elif hit.rule.opens:
@@ -92,7 +92,7 @@ def _score(hit: Hit, first_failed: Step | None) -> float:
 
 def _first_of_run(best: Hit, hits: list[Hit]) -> Hit:
     """Errors come in runs, and the first of a run tends to cause the rest."""
-    gap = 200 if best.at_least(Rank.FAILURE) else 8 if best.at_least(Rank.ERROR) else 2
+    gap = 200 if best.at_least(Rank.FAILURE) else 15 if best.at_least(Rank.ERROR) else 2
     for hit in reversed(hits[: hits.index(best)]):
         if best.line.number - hit.line.number > gap or hit.step is not best.step:
             break

@@ -54,7 +54,8 @@ class Window:
     def lines_with(self, literals: Literals) -> Iterator[tuple[Line, frozenset[str]]]:
         """Each line that holds any of the texts, with those that it holds. No other line is even decoded."""
         pieces, offset, number, start, end = self._pieces, self._offset, self._first_number, 1, 0
-        line, found = None, set()
+        line: Line | None = None
+        found: set[str] = set()
         for index, _, stop in literals.find(pieces):
             if stop > end + 1:
                 if line:

@@ -1,11 +1,11 @@
 """What the readers have found: failed tries, passes on retry, and the lines that report them."""
 
-from bisect import bisect_right
 from collections.abc import Iterable
 from sys import maxsize
 
 from msgspec import Struct
 
+from triage.logs.failed_tests.ranges import Ranges
 from triage.records import Error, Outcome, Results, Try
 
 MAX_FAILURES = 25_000
@@ -29,15 +29,16 @@ class _Retry(Struct):
 
 
 class Ledger:
+    """Shared by the readers of all frameworks. ``claimed`` holds the lines that are about failed tests."""
+
     def __init__(self) -> None:
+        self.claimed = Ranges()
         self._failed: dict[str, list[Try]] = {}
         self._retries: dict[str, _Retry] = {}
         self._running: list[_Retry] = []
         self._watched: set[str] = set()
         self._latest: list[str] = []
         self._gaps: list[str] = []
-        self._starts: list[int] = []
-        self._ends: list[int] = []
         self._errors = 0
         self._tries = 0
         self._headlines: set[str] = set()
@@ -108,20 +109,6 @@ class Ledger:
         if retry and retry.start <= number <= retry.end:
             retry.passed = True
             self._watched.discard(test)
-
-    def cover(self, start: int, end: int) -> None:
-        """Note that these lines report failed tests, merging with the ranges that they touch."""
-        if self._ends and end < self._starts[-1] - 1:
-            return
-        while self._ends and start <= self._ends[-1] + 1:
-            start, end = min(start, self._starts.pop()), max(end, self._ends.pop())
-        if len(self._starts) < 4 * MAX_FAILURES:
-            self._starts.append(start)
-            self._ends.append(end)
-
-    def covers(self, number: int) -> bool:
-        position = bisect_right(self._starts, number) - 1
-        return position >= 0 and number <= self._ends[position]
 
     def is_headline(self, text: str) -> bool:
         """Whether a failed test's message begins with this line."""

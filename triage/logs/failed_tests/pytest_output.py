@@ -102,7 +102,7 @@ class Pytest(Reader):
                 self.close()
             self._end_section(line)
             self._session.part = banner[1]
-            if banner[1] in _FAILURE_PARTS:
+            if banner[1] in (*_FAILURE_PARTS, "short test summary info"):
                 self._session.open_section = line.number
         elif self._session.size >= MAX_MENTIONS:
             self.ledger.overflow()
@@ -181,7 +181,7 @@ class Pytest(Reader):
     def _end_section(self, line: Line) -> None:
         """A section's captured output is the test's too."""
         if self._session.open_section:
-            self.ledger.cover(self._session.open_section, line.number - 1)
+            self.ledger.claimed.add(self._session.open_section, line.number - 1)
             self._session.open_section = 0
 
 

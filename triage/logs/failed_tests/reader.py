@@ -67,7 +67,7 @@ class Reader(ABC):
     def claim(self, heading: Line, report: Sequence[Line] = ()) -> list[str]:
         """Note that these lines are about a failed test and nothing else, and give the report's text."""
         numbers = [line.number for line in (heading, *report[:1], *report[-1:])]
-        self.ledger.cover(min(numbers), max(numbers))
+        self.ledger.claimed.add(min(numbers), max(numbers))
         return [line.text for line in report]
 
 

@@ -24,10 +24,10 @@ class Rank(StrEnum):
 
     EXIT = "exit"
     """Only that something exited badly."""
-    GUESS = "guess"
-    """Sounds unhappy. Tried just before a failure, like ``HINT``, and never searched for."""
     SUMMARY = "summary"
     """A tool says that it failed, but not why."""
+    GUESS = "guess"
+    """Sounds unhappy. Tried just before a failure, like ``HINT``, and never searched for."""
     HINT = "hint"
     """Has a word or the shape of an error, in no known format."""
     ERROR = "error"
@@ -40,7 +40,7 @@ class Rank(StrEnum):
     """Ends the job whatever else went on."""
 
 
-WEIGHTS = dict(zip(Rank, (0, 22, 25, 34, 55, 80, 90, 110), strict=True))
+WEIGHTS = dict(zip(Rank, (0, 24, 27, 34, 55, 80, 90, 110), strict=True))
 
 
 class Role(StrEnum):
@@ -51,9 +51,6 @@ class Role(StrEnum):
     """A step begins that runs whether or not the job's work succeeded."""
     LABEL = "label"
     """Names what runs now, without saying that what ran before has passed."""
-    SCRIPT = "script"
-    """What the step prints, up to ``GROUP_END``, is its own script."""
-    GROUP_END = "group_end"
     ANNOTATION = "annotation"
     """The step fails, and may print more."""
     STEP_FAILED = "step_failed"
@@ -105,7 +102,7 @@ class UserRule(Rule, frozen=True):
 
         try:
             compiled = regex.compile(self.pattern)
-        except (regex.error, RecursionError, ValueError) as error:
+        except (regex.error, OverflowError, RecursionError, ValueError) as error:
             raise self.refusal(f"its pattern is not valid: {error}") from error
 
         def search(text: str) -> re.Match[str] | None:

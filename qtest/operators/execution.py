@@ -57,7 +57,7 @@ def _compiled(source: str) -> CodeType:
 def describe(value: Any) -> Any:
     """A value with its tensors as descriptions, and torch's other objects as their `Source`."""
     if isinstance(value, torch.Tensor):
-        return _describe_tensor(value.detach() if value.requires_grad else value)
+        return _describe_tensor(value)
     if isinstance(value, list | tuple):
         return [describe(each) for each in value]
     if value is None or isinstance(value, int | float | str):
@@ -69,9 +69,10 @@ def _describe_tensor(tensor: torch.Tensor) -> Tensor:
     dtype = str(tensor.dtype).removeprefix("torch.")
     if not tensor.is_quantized:
         numpy_lacks_it = dtype.startswith(("bfloat", "float8"))
-        return Tensor((tensor.float() if numpy_lacks_it else tensor).numpy(), dtype)
-    values = tensor.int_repr().numpy()
+        return Tensor((tensor.float() if numpy_lacks_it else tensor).numpy(force=True), dtype)
+    values = tensor.int_repr().numpy(force=True)
     if tensor.qscheme() == torch.per_tensor_affine:
         return Quantized(values, dtype, scale=tensor.q_scale(), zero_point=tensor.q_zero_point())
-    scales, zero_points = tensor.q_per_channel_scales().numpy(), tensor.q_per_channel_zero_points().numpy()
+    scales = tensor.q_per_channel_scales().numpy(force=True)
+    zero_points = tensor.q_per_channel_zero_points().numpy(force=True)
     return Quantized(values, dtype, scale=scales, zero_point=zero_points, axis=tensor.q_per_channel_axis())

@@ -12,7 +12,9 @@ LISTED_FAULTS = 12
 LONGEST_INLINE_SCRIPT = 12_000
 
 
-def failure_message(operator: Operator, backend: str, engine: str, faults: Sequence[Fault]) -> str:
+def failure_message(
+    operator: Operator, backend: str, engine: str, faults: Sequence[Fault], device: str = "cpu"
+) -> str:
     """Leads with the first failed sample, lists the others and ends with a script for the smallest."""
     first, *others = faults
     lines = [f"{operator.name} on {backend}, {_summary(first)}"]
@@ -20,7 +22,7 @@ def failure_message(operator: Operator, backend: str, engine: str, faults: Seque
         lines.append(f"{len(others)} more samples fail:")
         lines += [f"  {textwrap.shorten(_summary(fault), 240)}" for fault in others[:LISTED_FAULTS]]
     smallest = min(faults, key=lambda fault: sum(tensor.values.size for tensor in fault.case.tensors()))
-    text = script(operator, smallest.case, engine, smallest.assertion)
+    text = script(operator, smallest.case, engine, smallest.assertion, device)
     if len(text) > LONGEST_INLINE_SCRIPT:
         with tempfile.NamedTemporaryFile("w", prefix="qtest-", suffix=".py", delete=False) as file:
             file.write(text)

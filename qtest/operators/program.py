@@ -43,7 +43,7 @@ def program(operator: Operator, case: Case) -> Program:
     return Program(inputs, _body(operator, case, by_reference), constants, watched)
 
 
-def script(operator: Operator, case: Case, engine: str, assertion: str) -> str:
+def script(operator: Operator, case: Case, engine: str, assertion: str, device: str = "cpu") -> str:
     """A program that needs only torch, and fails as the case did."""
 
     def in_full(value: Any) -> str:
@@ -51,6 +51,8 @@ def script(operator: Operator, case: Case, engine: str, assertion: str) -> str:
 
     body = _body(operator, case, in_full)
     header = f"from math import inf, nan\nimport torch\ntorch.backends.quantized.engine = {engine!r}"
+    if device != "cpu":
+        header += f"\ntorch.set_default_device({device!r})"
     return "\n".join(filter(None, [header, _assignments(case.arguments, in_full), body, assertion])) + "\n"
 
 

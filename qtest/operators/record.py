@@ -119,5 +119,10 @@ class Operator:
                     f"{self.name}: the variant {options} does not fit `sample`: {error}"
                 ) from None
 
+    @property
+    def label(self) -> str:
+        """The name as a part of a test's. Torch has both ``add.out`` and ``add_out``, which must stay apart."""
+        return self.name.replace(".", "__" if "::" in self.name else "_").replace("::", "_")
+
     def is_on(self, engine: str) -> bool:
         return self.backends is None or engine in self.backends

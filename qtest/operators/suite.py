@@ -47,16 +47,14 @@ def instantiate_operator_tests(operators: Sequence[Operator]) -> Callable[[Suite
     def instantiate(suite: Suite) -> Suite:
         for axis, fits in TEMPLATES.items():
             if fitting := [operator for operator in operators if fits(operator)]:
-                test = parametrize("operator", fitting, name_fn=_test_name)(_template(axis, workers))
+                test = parametrize("operator", fitting, name_fn=lambda each: each.label)(
+                    _template(axis, workers)
+                )
                 setattr(suite, f"test_{axis}", pytest.mark.nightly(test) if axis == "mixtures" else test)
         setattr(suite, "teardown_class", classmethod(retire_workers))  # noqa: B010
         return qtest.instantiate_backend_tests(suite)
 
     return instantiate
-
-
-def _test_name(operator: Operator) -> str:
-    return operator.name.replace("::", "_").replace(".", "_")
 
 
 def _template(axis: str, workers: dict[str, Kernels]) -> Callable[..., None]:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from qtest.defects import ENGINES, Crashes, Raises, Wrong, defect
-from qtest.defects.kernels.models import each_result, written_channels_last
+from qtest.defects.kernels.models import each_result, overflows, written_channels_last
 from qtest.defects.tensors import assert_holds, counting, qint8, qint32, quantized, quint8
 from qtest.operators import Case, Quantized, Rounded
 from qtest.operators.tensors import limits
@@ -115,6 +115,23 @@ def qnnpack_softmax_negative_dim(trigger: bool) -> None:
 
 
 @defect(
+    op="quantized::softmax",
+    backends=("qnnpack",),
+    condition="The input is transposed so that `dim` has a stride of 1, and is not channels-last.",
+    symptom=Wrong("int_repr"),
+    workaround="Call `.contiguous()` on the input.",
+    operators=("quantized::softmax",),
+    when=lambda case: (
+        _is_quint8(case) and case["x"].layout == "transposed" and case["dim"] in (-2, case["x"].ndim - 2)
+    ),
+)
+def qnnpack_softmax_transposed(trigger: bool) -> None:
+    """softmax writes its result in the input's order into a contiguous tensor."""
+    x = quint8([[0, 99], [0, 99]]).t()
+    assert_holds(quantized.softmax(x if trigger else x.contiguous(), 0, 1 / 256, 0), [0, 0, 255, 255])
+
+
+@defect(
     op="aten::sigmoid, aten::hardsigmoid",
     backends=ENGINES,
     condition="The input is qint32.",
@@ -154,3 +171,24 @@ def prelu_positive_side(trigger: bool) -> None:
     """prelu multiplies positive inputs by 1.0 quantized as the weight is, which can be far less than 1."""
     quarter = quint8([255], 0.25 / 255) if trigger else quint8([1], 0.25)
     assert_holds(quantized.prelu(quint8([[0, 10]], 2.0, 2), quarter, 1.0, 10).dequantize(), [-1, 16])
+
+
+def _product_overflows(case: Case) -> bool:
+    x, weight = case["x"], case["weight"]
+    largest_factor = max(np.abs(weight.values - weight.zero_point).max(), 1 / weight.scale)
+    return bool(np.abs(x.values - x.zero_point).max(initial=0) * largest_factor >= 2**31)
+
+
+@defect(
+    op="quantized::prelu",
+    backends=ENGINES,
+    condition="The product of a qint32 input and weight, or a result counted in output steps, exceeds 32 bits.",
+    symptom=Wrong("int_repr"),
+    workaround="Use 8 bits, or a coarser scale for the weight.",
+    operators=("quantized::prelu", "aten::_prelu_kernel"),
+    when=lambda case: _product_overflows(case) or (overflows(case) and "scale" in case.arguments),
+)
+def prelu_overflow(trigger: bool) -> None:
+    """prelu wraps around where it should saturate."""
+    weight = qint32([1], 2.0 ** (-20 if trigger else -10))
+    assert_holds(quantized.prelu(qint32([[4096]]), weight, 1.0, 0), [4096])

@@ -121,7 +121,7 @@ def embedding_unpack_dangling_qparams(trigger: bool) -> None:
     op="aten::choose_qparams_optimized",
     backends=ENGINES,
     condition="The input is not contiguous.",
-    symptom=Wrong(as_if=lambda case: as_dense(case, "row")),
+    symptom=Wrong(),
     workaround="Call `.contiguous()` on it.",
     operators=("aten::choose_qparams_optimized",),
     when=lambda case: is_strided(case, "row"),

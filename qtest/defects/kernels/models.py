@@ -11,12 +11,12 @@ from qtest.operators.layouts import is_scattered, read_as_dense
 
 
 def each_result(amend: Callable[[Any, Case], Any]) -> Callable[[Any, Case], Any]:
-    """Applies an amendment to the one result, or to each of several."""
+    """Applies an amendment to the one result, or to each of several but an ``out`` left as it was."""
 
     def amend_all(expected: Any, case: Case) -> Any:
-        return (
-            [amend(each, case) for each in expected] if isinstance(expected, list) else amend(expected, case)
-        )
+        if not isinstance(expected, list):
+            return amend(expected, case)
+        return [each if each is case.get("out") else amend(each, case) for each in expected]
 
     return amend_all
 

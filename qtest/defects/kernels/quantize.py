@@ -50,9 +50,11 @@ def float_zero_points_clone(trigger: bool) -> None:
     op="aten::quantize_per_tensor under torch.compile",
     backends=("x86",),
     condition="The input is not contiguous.",
-    symptom=Wrong("expected size"),
+    symptom=(Wrong("expected size"), Raises("^AssertionError: expected size")),
     workaround="Call `.contiguous()` on the input.",
     report="https://github.com/pytorch/pytorch/issues/198307",
+    operators=("aten::quantize_per_tensor.compiled",),
+    when=lambda case: case["x"].layout in ("transposed", "strided", "channels_last"),
 )
 def compile_quantize_strides(trigger: bool) -> None:
     """torch.compile mispredicts the strides of a quantized result."""

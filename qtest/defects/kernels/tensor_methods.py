@@ -5,7 +5,6 @@ from dataclasses import replace
 import torch
 
 from qtest.defects import ENGINES, Accepts, Crashes, Raises, Wrong, defect, must_refuse
-from qtest.defects.kernels.models import is_strided
 from qtest.defects.tensors import assert_holds, counting, qint8, quint8
 from qtest.operators import Case
 
@@ -71,11 +70,11 @@ def per_channel_select_axis(trigger: bool) -> None:
 @defect(
     op="aten::fill_, aten::copy_",
     backends=ENGINES,
-    condition="Real values are written to a tensor that is neither contiguous nor 4-D channels-last.",
+    condition="Real values are written, and source and target are not both contiguous or both 4-D channels-last.",
     symptom=Raises("Quantized copy only works with contiguous and NHWC Tensors"),
     workaround="Use `masked_fill_`, or copy from a quantized tensor.",
     operators=("aten::fill_.*", "Tensor.copy_"),
-    when=lambda case: is_strided(case, "x", "y") or case["x"].layout == "channels_last_3d",
+    when=lambda case: any(tensor.layout not in ("contiguous", "offset") for tensor in case.tensors()),
 )
 def fill_needs_dense_tensor(trigger: bool) -> None:
     """fill_ refuses a strided view."""

@@ -243,6 +243,7 @@ OPERATORS = [
         variants=[
             *({"dim": dim, "fitted": fitted} for dim in (0, -2, 3, -1) for fitted in (False, True)),
             *({"ndim": ndim, "dim": ndim - 1} for ndim in (1, 2, 5)),
+            *({"ndim": ndim, "dim": ndim - 2} for ndim in (2, 3)),
             {"dim": 0, "batch": 0},
         ],
         invalid={"dim out of range": {"dim": 4}},

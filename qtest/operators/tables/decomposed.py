@@ -20,7 +20,7 @@ from qtest.operators.tables.builders import (
     torch_dtype,
 )
 from qtest.operators.tensors import along, limits
-from qtest.reference import observers
+from qtest.reference import observers, qparams
 
 # Importing this module defines the operators.
 REGISTER = "import torch.ao.quantization.fx._decomposed\n"
@@ -174,9 +174,7 @@ def range_sample(
 
 
 def affine(low: Array, high: Array, quant_min: int, quant_max: int, eps: float) -> list[Close]:
-    """The zero point is judged unrounded, so that either side of a tie passes."""
-    scale, _ = observers.affine_qparams(low, high, quant_min, quant_max, eps)
-    zero_point = quant_min - np.minimum(low, 0) / scale
+    scale, zero_point = qparams.affine(low, high, quant_min, quant_max, eps)
     return [Close(scale, float32_error(scale), "float64"), Close(zero_point, ROUNDING, "int64")]
 
 

@@ -108,7 +108,7 @@ def differentiated(name: str, arguments: str, *inputs: str) -> str:
     return (
         f"leaves = [each.requires_grad_() for each in {leaves}]\n"
         f"y = {call_of(name, arguments)}\n"
-        "y, *torch.autograd.grad(y, leaves, grad)"
+        "y, *torch.autograd.grad((y * grad).sum(), leaves)"
     )
 
 

@@ -21,6 +21,7 @@ from qtest.operators import (
     Source,
     Tensor,
 )
+from qtest.operators.draw import SHAPES
 from qtest.operators.tables.builders import (
     EIGHT_BIT,
     OUTPUT_QPARAMS,
@@ -329,3 +330,15 @@ OPERATORS = [
         variants=[{"target": "quint8"}, {"target": "qint32"}],
     ),
 ]
+
+COMPILED = replace(
+    OPERATORS[0],
+    name="aten::quantize_per_tensor.compiled",
+    call=(
+        "torch.compiler.reset()\n"
+        "torch.compile(lambda values: torch.quantize_per_tensor(values, scale, zero_point, dtype))(x)"
+    ),
+    variants=(),
+    dtypes=("quint8",),
+    without=tuple(name for name in SHAPES if name != "typical"),
+)

@@ -1,11 +1,12 @@
 """Extremes, means, standard deviations and ordering."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from qtest.operators import Arguments, Array, Depending, Draw, Operator, Quantized, Refused, Rounded, Tensor
+from qtest.operators import Arguments, Depending, Draw, Operator, Quantized, Refused, Rounded, Tensor
 from qtest.operators.tables.builders import (
     RANKS,
     float32_error,
@@ -77,24 +78,24 @@ def axes(dim: list[int] | None) -> tuple[int, ...] | None:
     return None if dim is None else tuple(dim)
 
 
-def statistic(x: Quantized, total: Array, divisor: float, finish: Callable[[Array], Array]) -> Rounded:
-    """Where there are too few elements the real result is NaN, for which any integer will do."""
-    real = finish(total / divisor) if divisor > 0 else np.zeros_like(total)
-    return on_grid_of(x, real, error=float32_error(reach(x), 16) if divisor > 0 else np.inf)
-
-
 def count(x: Quantized, dim: list[int] | None) -> int:
-    return x.values.size if dim is None else int(np.prod([x.shape[each] for each in dim]))
+    return x.values.size if dim is None else math.prod(x.shape[each] for each in dim)
 
 
 def mean_reference(x: Quantized, dim: list[int] | None, keepdim: bool) -> Rounded:
-    return statistic(x, x.real.sum(axes(dim), keepdims=keepdim), count(x, dim), np.asarray)
+    """The mean of no elements is NaN, for which any integer will do."""
+    mean = x.real.sum(axes(dim), keepdims=keepdim) / max(count(x, dim), 1)
+    return on_grid_of(x, mean, error=float32_error(reach(x), 16) if count(x, dim) else np.inf)
 
 
 def std_reference(x: Quantized, dim: list[int] | None, correction: int | None, keepdim: bool) -> Rounded:
-    deviations = x.real - mean_reference(x, dim, keepdim=True).real
+    """The kernel's variance is a difference of two means of squares, and keeps their absolute error."""
+    squares = ((x.real - mean_reference(x, dim, keepdim=True).real) ** 2).sum(axes(dim), keepdims=keepdim)
     freedom = count(x, dim) - (1 if correction is None else correction)
-    return statistic(x, (deviations**2).sum(axes(dim), keepdims=keepdim), freedom, np.sqrt)
+    if freedom <= 0:
+        return on_grid_of(x, squares, error=np.inf)
+    variance, error = squares / freedom, float32_error(reach(x) ** 2) * count(x, dim) / freedom
+    return on_grid_of(x, np.sqrt(variance), error=error / np.sqrt(np.maximum(variance, error) + 1e-30))
 
 
 def sort_reference(x: Quantized, dim: int, descending: bool) -> list[Tensor]:

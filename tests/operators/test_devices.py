@@ -1,0 +1,26 @@
+"""The accelerator's path, with the CPU standing in as the fresh interpreter's default device."""
+
+from dataclasses import replace
+
+import pytest
+
+from qtest.operators.devices import cuda_records, faults_on, kernels_on
+from qtest.operators.message import failure_message
+from qtest.operators.tables.activation import RELU
+
+
+@pytest.fixture(scope="module")
+def kernels():
+    with kernels_on("cpu") as executor:
+        yield executor
+
+
+def test_the_portable_cases_need_no_excuse(kernels):
+    assert [fault for record in cuda_records() for fault in faults_on(kernels, record, seed=0)] == []
+
+
+def test_a_wrong_kernel_is_reported_with_its_device(kernels):
+    wrong = replace(RELU, call="x.clone()")
+    message = failure_message(wrong, "cuda", "x86", faults_on(kernels, wrong, seed=0), "cuda")
+    assert message.startswith("aten::relu on cuda, sample [typical]: wrong result")
+    assert "torch.set_default_device('cuda')" in message

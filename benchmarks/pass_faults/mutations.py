@@ -65,8 +65,8 @@ class Mutation:
 def mutations(path: Path) -> Iterator[Mutation]:
     """Every mutation of the file's function bodies and constant defaults, whether or not a test runs them."""
     for index, (node, statement, owner) in enumerate(_sites(ast.parse(path.read_bytes()))):
-        last = statement.end_lineno if node.lineno < statement.lineno else node.end_lineno
-        lines = range(statement.lineno, (last or statement.lineno) + 1)
+        last = node.lineno if isinstance(node, ast.If) else node.end_lineno or 0
+        lines = range(statement.lineno, max(statement.lineno, last) + 1)
         for variant, changed in enumerate(_variants(node)):
             change = f"{_headline(node)} -> {_headline(changed)}"
             yield Mutation(path, index, variant, lines, owner.name, change)

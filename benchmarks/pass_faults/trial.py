@@ -55,11 +55,12 @@ def _live_functions(chosen: Sequence[Mutation]) -> dict[str, list[FunctionType]]
         parts = path.with_suffix("").parts
         import_module(".".join(parts[parts.index("ao") - 1 :]).removesuffix(".__init__"))
     functions = defaultdict(list)
+    gc.unfreeze()  # Frozen objects are not listed.
     for thing in gc.get_objects():
         if type(thing) is FunctionType:
             functions[thing.__code__.co_filename].append(thing)
     gc.freeze()
-    return functions
+    return dict(functions)
 
 
 def _varied(tests: list[pytest.Item]) -> list[pytest.Item]:

@@ -78,7 +78,9 @@ def assert_rounded_from(quantized, weight):
 class TestFXNumericSuiteCoreAPIs:
     @each_weighted_chain
     @cases("flow", static=fx.static, qat=fx.qat)
-    def test_extract_weights(self, blocks, rank, flow):
+    def test_extract_weights(self, backend, blocks, rank, flow):
+        if (backend.engine, rank) == ("qnnpack", 3):
+            pytest.skip("unsupported: QNNPACK cannot unpack the weight of a 3-d convolution")
         model, batches = chain(blocks(), rank)
         stages = flow(model, batches)
         results = ns.extract_weights("a", stages.prepared, "b", stages.lowered)
@@ -275,7 +277,7 @@ class TestFXNumericSuiteCoreAPIs:
         assert_same(only(column(results, "node_output", "b")), [run(half, batches[0]).half()])
 
     def test_float16_shadows_float(self):
-        """The shadow's graph is written by hand, as FX leaves it: each operand rounded to 16 bits and back."""
+        """The shadow is written as FX leaves it: each operand is rounded to 16 bits and back."""
 
         def rounded(x):
             return x.to(torch.half).dequantize()
@@ -300,7 +302,7 @@ class TestFXNumericSuiteCoreAPIs:
             mappings.get_base_name_to_sets_of_related_ops(),
             mappings.get_node_type_to_io_type_map(),
         )
-        mappings.add_op_to_sets_of_related_ops(related, torch.hstack, torch.ops.quantized.cat)
+        related["joining"] = {torch.hstack, torch.ops.quantized.cat}
         types["funs_io_type_fp32"].add(torch.hstack)
         pair = [
             torch.quantize_per_tensor(torch.tensor([value]), 0.5, 3, torch.quint8) for value in (1.0, 2.5)

@@ -9,7 +9,8 @@ import pytest
 import torch
 from torch import nn
 
-from parametrize import instantiate_parametrized_tests, parametrize, subtest
+from parametrize import parametrize, subtest
+from qtest import instantiate_backend_tests
 from qtest.defects import known
 from qtest.defects.passes.pt2e import pt2e_mode_switch_resets_arguments, pt2e_qat_resets_norm_arguments
 from qtest.graph import pt2e
@@ -26,7 +27,7 @@ NIGHTLY = [
 ]
 
 
-@instantiate_parametrized_tests
+@instantiate_backend_tests(only_for="x86")
 class TestQuantizePT2EQAT:
     @parametrize("name", ["linear_relu", "conv2d", "residual_conv2d", "resnet", *NIGHTLY], name_fn=str)
     def test_convert(self, name):

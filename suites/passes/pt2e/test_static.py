@@ -10,7 +10,8 @@ import torch.nn.functional as F
 from numpy.testing import assert_allclose
 from torch import nn
 
-from parametrize import instantiate_parametrized_tests, parametrize, subtest
+from parametrize import parametrize, subtest
+from qtest import instantiate_backend_tests
 from qtest.defects import known
 from qtest.defects.passes import pt2e as defects
 from qtest.graph import pt2e
@@ -81,7 +82,7 @@ def grids(model):
     return [node.args[1:3] for node in calls(model, "quantize_per_tensor")]
 
 
-@instantiate_parametrized_tests
+@instantiate_backend_tests(only_for="x86")
 class TestQuantizePT2E:
     @cases(
         "name, expected",
@@ -213,14 +214,14 @@ class TestQuantizePT2E:
         assert torch.equal(run(loaded, stages.inputs), run(stages.reference, stages.inputs))
 
 
-@instantiate_parametrized_tests
+@instantiate_backend_tests(only_for="x86")
 class TestQuantizePT2EOps:
     @each_case(OPERATORS)
     def test_static(self, case):
         assert_quantizes(case)
 
 
-@instantiate_parametrized_tests
+@instantiate_backend_tests(only_for="x86")
 class TestQuantizePT2EModels:
     @each_case((*TOPOLOGIES, *ARCHITECTURES))
     def test_static(self, case):

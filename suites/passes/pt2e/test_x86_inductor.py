@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from parametrize import instantiate_parametrized_tests
+from qtest import instantiate_backend_tests
 from qtest.defects import known
 from qtest.defects.passes.pt2e import pt2e_lowering_ignores_layout
 from qtest.graph import pt2e
@@ -29,7 +29,7 @@ def onednn_kernels(names):
     return [kind for name in names for kind in ("qconv", "qlinear") if kind in name and "pointwise" in name]
 
 
-@instantiate_parametrized_tests
+@instantiate_backend_tests(only_for="x86")
 class TestQuantizePT2EFXX86Inductor:
     @each_model
     def test_lowered(self, name, kernels, agreement):

@@ -1,0 +1,61 @@
+import types
+
+import pytest
+
+from benchmarks.pass_faults.mutations import mutations
+
+SOURCE = '''
+import warnings
+
+LIMIT = 3
+
+class Base:
+    def scaled(self, x: "int" = 2):
+        """Text is not code."""
+        return x * LIMIT
+
+class Child(Base):
+    def scaled(self, x):
+        if x:
+            warnings.warn("old", stacklevel=2)
+            self.seen = x
+        if x is None:
+            raise ValueError(x + 1)
+        return max(super().scaled(x), x)
+'''
+
+
+@pytest.fixture
+def source(tmp_path):
+    path = tmp_path / "module.py"
+    path.write_text(SOURCE)
+    return path
+
+
+def mutated(path, change):
+    module = types.ModuleType("module")
+    exec(compile(SOURCE, str(path), "exec"), vars(module))
+    (mutation,) = [mutation for mutation in mutations(path) if mutation.change == change]
+    mutation.apply([module.Base.scaled, module.Child.scaled])
+    return module
+
+
+def test_only_code_that_computes_is_mutated(source):
+    assert [(mutation.lines[0], mutation.change) for mutation in mutations(source)] == [
+        (9, "2 -> 3"),
+        (9, "x * LIMIT -> x / LIMIT"),
+        (13, "if x: -> if not x:"),
+        (15, "self.seen = x -> nothing"),
+        (16, "x is None -> x is not None"),
+        (18, "max -> min"),
+    ]
+
+
+@pytest.mark.filterwarnings("ignore:old")
+def test_a_mutation_changes_live_functions_and_not_the_file(source):
+    assert mutated(source, "2 -> 3").Base().scaled() == 9
+    assert mutated(source, "x * LIMIT -> x / LIMIT").Base().scaled(6) == 2
+    assert mutated(source, "max -> min").Child().scaled(5) == 5
+    child = mutated(source, "self.seen = x -> nothing").Child()
+    assert child.scaled(5) == 15 and not hasattr(child, "seen")
+    assert source.read_text() == SOURCE

@@ -30,4 +30,5 @@ def known(defect: Defect, *, when: bool = True) -> Iterator[None]:
         if not (shown and is_live(defect, torch.backends.quantized.engine)):
             raise
         qtest.label(known_defect=defect.id)
-        pytest.xfail(f"known defect {defect.id}: {defect.summary}")
+        # Unlike pytest.xfail, this spares pytest the rendering of a traceback that nobody sees.
+        raise pytest.xfail.Exception(f"known defect {defect.id}: {defect.summary}", pytrace=False) from None

@@ -14,7 +14,7 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
-from typing import Generic, NoReturn, TypeVar
+from typing import Generic, NoReturn, Self, TypeVar
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -36,6 +36,12 @@ class Worker(Generic[Task, Result]):
         self._function = function
         self._patience = patience
         self._child: tuple[int, Connection] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.retire()
 
     def map(self, tasks: Sequence[Task]) -> list[Result | Crashed]:
         """One answer per task, in order. The tasks after a crash go to a new child."""
@@ -113,9 +119,8 @@ def isolated(function: Callable[[], Result]) -> Result:
         except Exception as error:
             return _portable(error)
 
-    worker = Worker(attempt)
-    (answer,) = worker.map([None])
-    worker.retire()
+    with Worker(attempt) as worker:
+        (answer,) = worker.map([None])
     if isinstance(answer, Exception):
         raise answer
     return answer[0]

@@ -54,8 +54,11 @@ class Defect:
 
     def is_in_release(self, version: str) -> bool:
         """Whether the record names this release of torch, such as ``2.14.1+cpu``, as affected."""
-        release = _release(version)
-        return _release(self.since) <= release and (not self.fixed_in or release < _release(self.fixed_in))
+        is_fixed = self.fixed_in is not None and _release(self.fixed_in) <= _release(version)
+        return not is_fixed and not self.starts_after(version)
+
+    def starts_after(self, version: str) -> bool:
+        return _release(self.since) > _release(version)
 
 
 def _release(version: str) -> tuple[int, ...]:

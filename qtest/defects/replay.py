@@ -1,14 +1,14 @@
-"""Replays a defect and its control on the installed torch, each in a process of its own."""
+"""Replays a defect, after its control, on the installed torch and in a process of its own."""
 
 import os
 import warnings
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import cache
+from functools import cache, partial
 
 import torch
 
-from qtest.defects.isolation import isolated
+from qtest.defects.isolation import Crashed, Worker
 from qtest.defects.record import Defect
 from qtest.defects.symptoms import Failure, Mutates, Raises, Symptom, Wrong
 
@@ -33,11 +33,13 @@ class Finding:
 def replay(defect: Defect, engine: str) -> Finding:
     if engine not in torch.backends.quantized.supported_engines:
         return Finding(Status.UNAVAILABLE, f"this build of torch has no {engine} engine")
-    if control := _attempt(defect, engine, trigger=False):
+    with Worker(partial(_attempt, defect, engine)) as child:
+        answers = child.map([False, True])
+    control, failure = (Failure.of(each) if isinstance(each, Crashed) else each for each in answers)
+    if control:
         if Raises("^ModuleNotFoundError").covers(control):
             return Finding(Status.UNAVAILABLE, control.message)
         return Finding(Status.INCONCLUSIVE, f"the control fails with {control}")
-    failure = _attempt(defect, engine, trigger=True)
     if failure is None:
         return Finding(Status.ABSENT)
     if any(_resembles(failure, symptom) for symptom in defect.symptoms):
@@ -60,15 +62,12 @@ def _resembles(failure: Failure, symptom: Symptom) -> bool:
 
 
 def _attempt(defect: Defect, engine: str, trigger: bool) -> Failure | None:
-    def run() -> None:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # Native code reports its troubles there.
-        warnings.simplefilter("ignore")
-        torch.backends.quantized.engine = engine
-        torch.default_generator.manual_seed(0)
-        defect.replay(trigger)
-
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # Native code reports its troubles there.
+    warnings.simplefilter("ignore")
+    torch.backends.quantized.engine = engine
+    torch.default_generator.manual_seed(0)
     try:
-        isolated(run)
+        defect.replay(trigger)
     except Exception as error:
         return Failure.of(error)
     return None

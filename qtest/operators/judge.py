@@ -20,7 +20,7 @@ class Verdict:
     """Every case is in at least one of these lists, and in ``passed`` only if it is in no other."""
 
     passed: list[Case] = field(default_factory=list)
-    limited: list[Case] = field(default_factory=list)
+    limited: list[tuple[Case, Limit]] = field(default_factory=list)
     known: list[tuple[Case, Defect]] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
 
@@ -31,7 +31,7 @@ class Verdict:
             if isinstance(excuse, Defect):
                 self.known.append((case, excuse))
             elif excuse:
-                self.limited.append(case)
+                self.limited.append((case, excuse))
             else:
                 self.faults.append(fault)
 

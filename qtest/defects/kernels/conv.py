@@ -107,6 +107,31 @@ def onednn_conv_stale_activation(trigger: bool) -> None:
     assert_holds(quantized.conv2d_relu(x, packed, 1.0, 10), [10])
 
 
+def _has_one_slice_and_channel(case: Case) -> bool:
+    if case.invalid or "x" not in case.arguments:
+        return False
+    outputs, inputs, *_ = case["weight"].shape
+    return bool(case["x"].shape[2] == inputs == 1 and case["padding"][0] > 0 and outputs > case["groups"])
+
+
+@defect(
+    op="quantized::conv3d",
+    backends=("x86", "onednn"),
+    condition="The input is 1 deep and padded in depth, and each group turns one channel into several.",
+    symptom=Wrong("off by"),
+    cpu=f"With AVX-512. {ON_X86}",
+    workaround="Use the fbgemm engine.",
+    operators=("quantized::conv3d*",),
+    when=_has_one_slice_and_channel,
+)
+def onednn_conv3d_single_slice(trigger: bool) -> None:
+    """conv3d gives wrong results where most of its kernel lies in the depth padding."""
+    x, weight = counting(1, 2, 1 if trigger else 3, 3, 3) % 5, counting(4, 1, 3, 3, 3) % 3
+    packed = quantized.conv3d_prepack(qint8(weight), None, [1] * 3, [1] * 3, [1] * 3, 2)
+    expected = torch.conv3d(x.float(), weight.float(), padding=1, groups=2)
+    assert_holds(quantized.conv3d(quint8(x + 3, zero_point=3), packed, 1.0, 0), expected.flatten().tolist())
+
+
 def _addend_is_channels_last(case: Case) -> bool:
     _, channels, height, width = case["other"].shape
     return case["other"].layout == "channels_last" or 1 in (channels, height * width)
@@ -183,6 +208,21 @@ def fbgemm_direct_conv_transpose(trigger: bool) -> None:
 
 
 @defect(
+    op="quantized::conv_transpose2d",
+    backends=("x86", "fbgemm"),
+    condition="The batch is empty, and the weight is as `fbgemm_direct_conv_transpose` describes.",
+    symptom=Crashes("SIGSEGV"),
+    workaround="Skip empty batches.",
+    operators=TRANSPOSED,
+    when=lambda case: _takes_direct_path(case) and case["x"].shape[0] == 0,
+)
+def fbgemm_direct_conv_empty_batch(trigger: bool) -> None:
+    """A 2x2 transposed convolution kills the process on an empty batch."""
+    packed = _packed_transposed(_fbgemm_weight(torch.ones(8, 8, 2, 2)))
+    quantized.conv_transpose2d(quint8(torch.ones(0 if trigger else 1, 8, 1, 1)), packed, 1.0, 0)
+
+
+@defect(
     op="quantized::conv_transpose2d_unpack",
     backends=("x86", "fbgemm"),
     condition="The weight has the shape that `fbgemm_direct_conv_transpose` describes.",
@@ -194,11 +234,11 @@ def fbgemm_direct_conv_transpose(trigger: bool) -> None:
 def fbgemm_direct_conv_unpack(trigger: bool) -> None:
     """Unpacking a 2x2 transposed convolution returns another weight than was packed."""
     channels = 8 if trigger else 7
-    weight = _fbgemm_weight(counting(channels, channels, 2, 2) % 101).contiguous(
-        memory_format=torch.channels_last
-    )
-    unpacked, _ = quantized.conv_transpose2d_unpack(_packed_transposed(weight))
-    assert_holds(unpacked, weight.int_repr().flatten().tolist())
+    # The result is stale memory, which the last weight would often still fill by chance.
+    weights = [_fbgemm_weight((counting(channels, channels, 2, 2) + shift) % 101) for shift in range(8)]
+    packed = [_packed_transposed(weight) for weight in weights]
+    for weight, each in zip(weights, packed, strict=True):
+        assert_holds(quantized.conv_transpose2d_unpack(each)[0], weight.int_repr().flatten().tolist())
 
 
 @defect(

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from qtest.defects import ENGINES, Accepts, Crashes, Mutates, Wrong, defect, must_refuse
-from qtest.defects.tensors import assert_holds, must_keep, qint8, quantized, quint8
+from qtest.defects.tensors import assert_holds, counting, must_keep, qint8, quantized, quint8
 from qtest.operators import Arguments, Case
 from qtest.operators.layouts import is_scattered, read_as_dense
 
@@ -81,6 +81,26 @@ def onednn_strided_bias(trigger: bool) -> None:
     assert_holds(quantized.linear(quint8([[0]]), packed, 1.0, 0), [0, 2])
 
 
+def is_empty_above_two_dimensions(case: Case) -> bool:
+    return "x" in case.arguments and case["x"].ndim > 2 and case["x"].shape[0] == 0
+
+
+@defect(
+    op="quantized::linear",
+    backends=("onednn",),
+    condition="The input of a static or dynamic layer is empty and has more than two dimensions.",
+    symptom=Wrong(r"^result\.shape"),
+    workaround="Reshape the result.",
+    operators=("quantized::linear*",),
+    when=is_empty_above_two_dimensions,
+)
+def onednn_linear_empty_shape(trigger: bool) -> None:
+    """linear flattens the leading dimensions of an empty batch."""
+    x = quint8(torch.ones(0 if trigger else 1, 3, 1))
+    result = quantized.linear(x, quantized.linear_prepack(qint8([[1]]), None), 1.0, 0)
+    assert result.shape == x.shape, f"the shape is {tuple(result.shape)}"
+
+
 def _follows_another_output_scale(case: Case) -> bool:
     return case.earlier is not None and case.earlier.arguments.keys() == {"scale"}
 
@@ -155,6 +175,22 @@ def requantization_overflow(trigger: bool) -> None:
     """A result far above the output range saturates at the low end."""
     packed = quantized.linear_prepack(qint8([[100]] * 40), None)
     assert_holds(quantized.linear(quint8([[100]]), packed, 1e-6 if trigger else 1e-3, 0), [255] * 40)
+
+
+@defect(
+    op="quantized::matmul",
+    backends=ENGINES,
+    condition="The result is more than 2^31 output steps from zero.",
+    symptom=Wrong("off by"),
+    cpu="Any, in builds that multiply with ruy, such as the CUDA wheels.",
+    workaround="Calibrate the output scale on data like the real input.",
+    operators=("quantized::matmul",),
+    when=lambda case: case.setting.qparams == "overflowing",
+)
+def matmul_overflow(trigger: bool) -> None:
+    """A product far above the output range wraps around."""
+    product = quantized.matmul(quint8([[100]]), quint8(counting(1, 67) + 100), 1e-6 if trigger else 1e-3, 0)
+    assert_holds(product, [255] * 67)
 
 
 @defect(

@@ -3,7 +3,12 @@
 import torch
 
 from qtest.defects import ENGINES, Wrong, defect
-from qtest.defects.kernels.linear import biases_as_dense, has_strided_bias, pair_may_overflow
+from qtest.defects.kernels.linear import (
+    biases_as_dense,
+    has_strided_bias,
+    is_empty_above_two_dimensions,
+    pair_may_overflow,
+)
 from qtest.defects.tensors import assert_holds
 from qtest.operators import Case
 from qtest.operators.layouts import is_scattered, read_as_dense
@@ -111,6 +116,22 @@ def onednn_op_strided_addend(trigger: bool) -> None:
     )
 
 
+@defect(
+    op="onednn::linear_dynamic_fp16",
+    backends=ENGINES,
+    condition="The input is empty and has more than two dimensions.",
+    symptom=Wrong(r"^result\.shape"),
+    workaround="Reshape the result.",
+    operators=("onednn::linear*",),
+    when=is_empty_above_two_dimensions,
+)
+def onednn_op_empty_shape(trigger: bool) -> None:
+    """The float16 linear layer flattens the leading dimensions of an empty batch."""
+    x = torch.ones(0 if trigger else 1, 3, 1)
+    result = onednn.linear_dynamic_fp16(x, onednn.linear_prepack_fp16(torch.ones(1, 1), None), None)
+    assert result.shape == x.shape, f"the shape is {tuple(result.shape)}"
+
+
 def _exceeds_seven_bits(case: Case) -> bool:
     return any(case[name].values.max(initial=0) > 127 for name in "ab")
 
@@ -191,3 +212,19 @@ def onednn_op_overflow(trigger: bool) -> None:
     scale, ones = 1e-10 if trigger else 1e-3, torch.ones(19, dtype=torch.uint8)
     assert_holds(_batch_norm(ones.float(), scale), [255] * 19)
     assert_holds(onednn.qmul.tensor(ones, 1.0, 0, ones, 1.0, 0, scale, 0, torch.uint8), [255] * 19)
+
+
+@defect(
+    op="onednn::qbatch_norm2d",
+    backends=ENGINES,
+    condition="The batch is empty.",
+    symptom=Wrong(r"^result\.dtype"),
+    workaround="Cast the result.",
+    operators=("onednn::qbatch_norm2d",),
+    when=lambda case: case["x"].shape[0] == 0,
+)
+def onednn_op_empty_dtype(trigger: bool) -> None:
+    """Batch normalization of an empty batch ignores the output dtype."""
+    x, statistics = torch.ones(0 if trigger else 1, 1, 1, 1, dtype=torch.uint8), torch.ones(4, 1)
+    result = onednn.qbatch_norm2d(x, 1.0, 0, *statistics, 0.0, 1.0, 0, torch.float32)
+    assert result.dtype == torch.float32, f"the dtype is {result.dtype}"

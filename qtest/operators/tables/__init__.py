@@ -1,4 +1,7 @@
-"""The operator records. Each module here is one family, and lists its records in ``OPERATORS``."""
+"""The operator records. Each module here is one family, and lists its records in ``OPERATORS``.
+
+A module without that list holds what several families share.
+"""
 
 import pkgutil
 from importlib import import_module
@@ -7,8 +10,11 @@ from qtest.operators.record import Operator
 
 
 def families() -> dict[str, list[Operator]]:
-    """The records by module name. A module without ``OPERATORS`` holds what several families share."""
-    modules = {
-        found.name: import_module(f"{__name__}.{found.name}") for found in pkgutil.iter_modules(__path__)
-    }
+    """The records by module name."""
+    names = [found.name for found in pkgutil.iter_modules(__path__)]
+    modules = {name: import_module(f"{__name__}.{name}") for name in names}
     return {name: list(module.OPERATORS) for name, module in modules.items() if hasattr(module, "OPERATORS")}
+
+
+def all_operators() -> list[Operator]:
+    return [operator for family in families().values() for operator in family]

@@ -1,0 +1,52 @@
+"""The test that replays each record, so that the catalog can neither rot nor hide that torch was fixed."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import pytest
+import torch
+
+import qtest
+from parametrize import parametrize, subtest
+from qtest.defects.record import Defect
+from qtest.defects.replay import Status, replay
+
+
+class FixedDefect(UserWarning):
+    """A defect no longer reproduces, so its record needs a ``fixed_in``."""
+
+
+def replay_test(defects: Sequence[Defect]) -> Callable[..., None]:
+    """A test method with a case for each defect on each of its backends."""
+    cases = [
+        subtest((defect, engine), name=f"{defect.id}_{engine}", decorators=[getattr(pytest.mark, engine)])
+        for defect in defects
+        for engine in defect.backends
+    ]
+
+    @parametrize("defect,engine", cases)
+    def test_replay(self: Any, defect: Defect, engine: str) -> None:
+        __tracebackhide__ = True
+        check_record(defect, engine)
+
+    return test_replay
+
+
+def check_record(defect: Defect, engine: str) -> None:
+    """An expected failure while the defect is there. It passes once it is gone, with a warning if that is news."""
+    __tracebackhide__ = True
+    qtest.label(op=defect.op, backend=engine)
+    finding, version = replay(defect, engine), torch.__version__
+    if finding.status is Status.UNAVAILABLE:
+        pytest.skip(finding.detail)
+    if finding.status is Status.INCONCLUSIVE:
+        raise AssertionError(f"{defect.id} on {engine} is not as recorded: {finding.detail}")
+    if finding.status is Status.ABSENT:
+        if defect.is_in_release(version) and not defect.cpu:
+            warnings.warn(FixedDefect(f"torch {version} has fixed {defect.id} on {engine}"), stacklevel=1)
+        return
+    if not defect.is_in_release(version):
+        raise AssertionError(f"{defect.id} is back in torch {version} on {engine}: {finding.detail}")
+    qtest.label(known_defect=defect.id)
+    raise pytest.xfail.Exception(f"known defect {defect.id}: {defect.summary}", pytrace=False)

@@ -1,0 +1,40 @@
+"""What the replays of one defect on all its backends add up to."""
+
+from dataclasses import dataclass
+
+import torch
+
+from qtest.defects.record import Defect
+from qtest.defects.replay import Finding, Status, replay
+
+
+@dataclass(frozen=True)
+class Survey:
+    defect: Defect
+    findings: dict[str, Finding]
+
+    @property
+    def affected(self) -> list[str]:
+        return self._with(Status.REPRODUCES)
+
+    @property
+    def status(self) -> str:
+        """A defect that needs a certain CPU cannot be called fixed for passing on this one."""
+        if self.affected:
+            return "reproduces"
+        if self._with(Status.INCONCLUSIVE):
+            return "inconclusive"
+        if not self._with(Status.ABSENT):
+            return "unavailable"
+        if self.defect.starts_after(torch.__version__):
+            return "not in this release"
+        return (
+            "not on this CPU" if self.defect.cpu and self.defect.is_in_release(torch.__version__) else "fixed"
+        )
+
+    def _with(self, status: Status) -> list[str]:
+        return [backend for backend, finding in self.findings.items() if finding.status is status]
+
+
+def survey(defect: Defect) -> Survey:
+    return Survey(defect, {backend: replay(defect, backend) for backend in defect.backends})

@@ -1,0 +1,27 @@
+"""Holds the operator records to the dispatcher's own list."""
+
+from importlib import import_module
+
+from qtest import instantiate_backend_tests
+from qtest.operators.census import NAMESPACES, listed, reached
+from qtest.operators.tables import all_operators, families
+
+# The other engines have no float16 packing. An operator with a record says such things in `backends`.
+PACKED_BY_FBGEMM_ALONE = {"quantized::linear_prepack_fp16", "quantized::make_quantized_cell_params_fp16"}
+
+
+@instantiate_backend_tests(only_for=("x86", "fbgemm", "qnnpack", "onednn"))
+class TestCensus:
+    def test_every_listed_operator_is_called_and_checked(self, backend):
+        operators = all_operators()
+        absent = {operator.name for operator in operators if not operator.is_on(backend.engine)}
+        if backend.engine not in ("x86", "fbgemm"):
+            absent |= PACKED_BY_FBGEMM_ALONE
+        everything = {name for namespace in NAMESPACES for name in listed(namespace)}
+        unchecked = sorted(everything - absent - reached(operators))
+        assert not unchecked, f"no record calls these and gets the right result: {', '.join(unchecked)}"
+
+
+def test_every_family_has_a_suite():
+    for family in families():
+        import_module(f"{__package__}.test_{family}")

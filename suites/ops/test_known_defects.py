@@ -1,0 +1,8 @@
+from parametrize import instantiate_parametrized_tests
+from qtest.defects import catalog
+from qtest.defects.suite import replay_test
+
+
+@instantiate_parametrized_tests
+class TestKnownKernelDefects:
+    test_replay = replay_test(catalog("kernels"))

@@ -13,6 +13,7 @@ from triage.records import Cause
 
 _KEPT_PER_END = 110
 """More than ``others`` lists, so that what is dropped here is reported there as too many."""
+_KEPT_PER_END_IF_DOUBTFUL = 15
 _PRUNE_AT = 2000
 _HINT_LINES = 80
 _HINT_ANCHORS = 12
@@ -173,13 +174,16 @@ class Evidence:
 
 def _pruned(hits: list[Hit]) -> list[Hit]:
     """Keep the first and the last few of each kind, and of a step's equal lines only the latest."""
-    kinds: defaultdict[object, dict[tuple[Step, str], Hit]] = defaultdict(dict)
+    kinds: defaultdict[tuple[Rank, Cause, bool], dict[tuple[Step, str], Hit]] = defaultdict(dict)
     for hit in hits:
         kind = kinds[hit.rank, hit.cause, hit.step.failed or hit.step.end is None]
         kind.pop((hit.step, hit.line.text), None)
         kind[hit.step, hit.line.text] = hit
     kept: set[Hit] = set()
-    for kind in kinds.values():
+    for (rank, _, live), kind in kinds.items():
+        count = (
+            _KEPT_PER_END if live and WEIGHTS[rank] >= WEIGHTS[Rank.FAILURE] else _KEPT_PER_END_IF_DOUBTFUL
+        )
         distinct = list(kind.values())
-        kept.update(distinct[:_KEPT_PER_END], distinct[-_KEPT_PER_END:])
+        kept.update(distinct[:count], distinct[-count:])
     return [hit for hit in hits if hit in kept]

@@ -9,8 +9,8 @@ from msgspec import Struct
 MAX_TEXT = 1000
 """Characters of a line that patterns see. Bounding it is what keeps any pattern from running away."""
 
-_KEPT_BEFORE = 12_000
-_KEPT_AFTER = 3_000
+_KEPT_BEFORE = 8_000
+_KEPT_AFTER = 2_000
 _LOOK_BACK = 64_000
 
 _PREFIX = re.compile(

@@ -7,7 +7,7 @@ from functools import lru_cache
 from triage.logs.rules import WEIGHTS, Rank, Role, Rule, Search, UserRule, builtin_rules, has_text, spellings
 from triage.records import Cause
 
-_EVERY_LINE = {"\n"}
+_EVERY_LINE = frozenset("\n")
 _LOOSE = (Rank.HINT, Rank.GUESS)
 _VETOES = (Role.CHATTER, Role.NOISE, Role.IGNORE)
 
@@ -30,11 +30,12 @@ class Scanner:
     def __init__(self, own: Sequence[UserRule] = ()) -> None:
         rules = [*own, *builtin_rules()]
         self._order = {rule: position for position, rule in enumerate(rules)}
-        self._vetoes = [rule for rule in rules if rule.role in _VETOES]
+        vetoes = [rule for rule in rules if rule.role in _VETOES]
+        self._vetoes_of = {rule: [veto for veto in vetoes if _overrules(veto, rule)] for rule in rules}
         self._hints = [rule for rule in rules if rule.rank in _LOOSE]
         self.by_text: defaultdict[str, list[Rule]] = defaultdict(list)
         for rule in rules:
-            if rule not in self._vetoes and rule not in self._hints:
+            if rule.role not in _VETOES and rule.rank not in _LOOSE:
                 for text in spellings(rule) or _EVERY_LINE:
                     self.by_text[text].append(rule)
         self._patterns = _Patterns()
@@ -72,7 +73,7 @@ class Scanner:
         return None
 
     def _vetoed(self, rule: Rule, text: str) -> bool:
-        return any(self._matches(veto, text) for veto in self._vetoes if _overrules(veto, rule))
+        return any(self._matches(veto, text) for veto in self._vetoes_of[rule])
 
 
 def _overrules(veto: Rule, rule: Rule) -> bool:

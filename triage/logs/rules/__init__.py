@@ -160,10 +160,11 @@ def _check(rule: UserRule) -> None:
             raise rule.refusal(f"it does not match its example {example!r}")
 
 
-def spellings(rule: Rule) -> set[str]:
+@cache
+def spellings(rule: Rule) -> frozenset[str]:
     """Each text as written, and as it looks at the start of a sentence."""
-    return {form for text in rule.text for form in (text, text[0].upper() + text[1:])}
+    return frozenset(form for text in rule.text for form in (text, text[0].upper() + text[1:]))
 
 
 def has_text(rule: Rule, line: str) -> bool:
-    return not rule.text or any(text in f"\n{line}\n" for text in spellings(rule))
+    return not rule.text or any(map(f"\n{line}\n".__contains__, spellings(rule)))

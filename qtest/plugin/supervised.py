@@ -84,13 +84,14 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object]:
     if instructions := config.stash.get(_INSTRUCTIONS, None):
         _refuse_other_uses(config)
+        _adjust_options(config, instructions)
         choose_workers(config, instructions)
     elif hasattr(config, "workerinput"):
         instructions = msgspec.json.decode(config.workerinput["qtest"][0], type=Instructions)
         config.stash[_INSTRUCTIONS] = instructions
+        _adjust_options(config, instructions)
     else:
         raise pytest.UsageError(f"{__name__} is for qtest run to load")
-    _adjust_options(config, instructions)
     return (yield)
 
 

@@ -13,6 +13,10 @@ from qtest.runner.instructions import Instructions
 from qtest.runner.journal import Emit
 from triage.readers.journal import events
 
+EXIT_SECONDS = 5.0
+_SAFE_MODES = ("no", "load", "worksteal")
+"""The others hand a crashed test out again and again, so there the session ends and is resumed."""
+
 
 def choose_workers(config: pytest.Config, instructions: Instructions) -> None:
     """Must come before xdist reads its options."""
@@ -24,8 +28,10 @@ def choose_workers(config: pytest.Config, instructions: Instructions) -> None:
     elif instructions.default_workers > 1 and option.numprocesses is None and not option.tx:
         option.numprocesses = instructions.default_workers
         option.dist = "worksteal" if option.dist == "no" else option.dist
-    # The other modes hand a crashed test out again and again. The supervisor resumes those instead.
-    option.maxworkerrestart = str(sys.maxsize if option.dist in ("no", "load", "worksteal") else 0)
+    elif option.tx and option.dist == "no":
+        option.dist = "load"  # xdist would ignore the hosts, and pass tests that never ran on them.
+    # xdist does not count crashes towards --maxfail. The supervisor does, between sessions.
+    option.maxworkerrestart = str(sys.maxsize if option.dist in _SAFE_MODES and not option.maxfail else 0)
 
 
 def worker_spec(spec: Any) -> str:
@@ -34,18 +40,13 @@ def worker_spec(spec: Any) -> str:
 
 
 class Workers:
-    def __init__(
-        self,
-        instructions: Instructions,
-        emit: Emit,
-        append: Callable[[bytes], None],
-    ) -> None:
+    def __init__(self, instructions: Instructions, emit: Emit, append: Callable[[bytes], None]) -> None:
         self._instructions = instructions
         self._emit = emit
         self._append = append
-        self._watchers: list[Thread] = []
-        self._remote: dict[str, Any] = {}
-        """Per remote process: the channel that carries its journal lines."""
+        self._nodes: list[Any] = []
+        self._watchers: dict[Any, Thread] = {}
+        """Per local node: the thread that waits for its process."""
 
     def pytest_xdist_setupnodes(self) -> None:
         # Workers that each start a thread per core only get in each other's way.
@@ -53,20 +54,19 @@ class Workers:
 
     def pytest_configure_node(self, node: Any) -> None:
         gateway, process = node.gateway, self._process(node)
-        is_first = not self._watchers and not self._remote
-        channel = pid = None
-        if gateway.spec.popen and not gateway.spec.via:
-            # xdist sees only that a pipe has closed: not why, and not at all while a child holds it open.
-            child = gateway._io.popen
-            pid = child.pid
-            self._watchers.append(Thread(target=self._watch, args=(process, child), daemon=True))
+        child = gateway._io.popen if gateway.spec.popen and not gateway.spec.via else None
+        self._emit(events.Joined(process, child and child.pid, worker_spec(gateway.spec)))
+        channel = None
+        if child:
+            # xdist sees only that a pipe has closed: not why, and not at all while a fork holds it open.
+            self._watchers[node] = Thread(target=self._watch, args=(process, child), daemon=True)
+            self._watchers[node].start()
         else:
-            channel = self._remote[process] = gateway.newchannel()
+            channel = gateway.newchannel()  # It carries the remote worker's journal lines.
             channel.setcallback(self._append)
-        self._emit(events.Joined(process, pid, worker_spec(gateway.spec)))
-        if pid:
-            self._watchers[-1].start()
+        is_first = not self._nodes
         node.workerinput["qtest"] = (msgspec.json.encode(self._instructions), process, is_first, channel)
+        self._nodes.append(node)
 
     def _process(self, node: Any) -> str:
         return f"{self._instructions.session}.{node.gateway.id}"
@@ -75,9 +75,17 @@ class Workers:
         self._emit(events.Exited(process, child.wait()))
 
     def pytest_testnodedown(self, node: Any, error: object) -> None:
-        if error and self._process(node) in self._remote:
+        """The death must be in the journal before anything that xdist does about it."""
+        if not error:
+            return
+        if node in self._watchers:
+            self._watchers[node].join(EXIT_SECONDS)
+        else:
             self._emit(events.Exited(self._process(node), None))
+        if node.config.option.dist not in _SAFE_MODES:
+            for other in self._nodes:
+                other.shutdown()
 
     def pytest_unconfigure(self) -> None:
-        for watcher in self._watchers:
-            watcher.join(timeout=1)
+        for watcher in self._watchers.values():
+            watcher.join(EXIT_SECONDS)

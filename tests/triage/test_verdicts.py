@@ -291,9 +291,11 @@ class TestQuarantine:
 def test_one_cause_is_one_group_with_what_it_shares():
     tests = {
         f"test_ops.py::Test{op}::test_{op}_{backend}": [
-            fail(f"AssertionError: {op} on {backend} is {index} steps off") if backend == "qnnpack" else PASS
+            fail(f"AssertionError: {op} on {backend}, sample [{'xy'[index % 2]}]: {index} steps off")
+            if backend == "qnnpack"
+            else PASS
         ]
-        for index, op in enumerate(f"op{number}" for number in range(500))
+        for index, op in enumerate(f"op{number}{'_relu' * (number % 2)}" for number in range(500))
         for backend in ("x86", "qnnpack")
     }
     report = assess(change(job(tests | {TEST: [BANG]})))

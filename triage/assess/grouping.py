@@ -13,6 +13,7 @@ from triage.tally import Tally
 
 # Reports from plain pytest carry no labels, but a backend ends its tests' names.
 _ENDINGS = ("_x86", "_fbgemm", "_qnnpack", "_onednn", "_cuda")
+_CASE = re.compile(r"\*(?:[_:.]*\*)+|(?<=sample )\[.*?\](?=:)")
 _WORD = re.compile(r"([A-Za-z\d]+)")
 
 
@@ -21,10 +22,11 @@ def backend_of(test: str, labels: dict[str, str]) -> str:
 
 
 def _cause(failure: Failure) -> tuple[str, str]:
-    """The signature, less the words that it takes from the test's name: the operator, dtype or backend."""
+    """The signature, less what only names the case: a sample, and words from the test's name."""
     kind, colon, rest = failure.signature.partition(":")
     own = set(_WORD.findall(split(failure.test or "")[1]))
-    text = kind + colon + "".join(["*" if part in own else part for part in _WORD.split(rest)])
+    rest = "".join(["*" if part in own else part for part in _WORD.split(rest)])
+    text = kind + colon + _CASE.sub("*", rest)
     # A bare assert says next to nothing, so there the statement has to agree as well.
     return text, signature(failure.error).statement if failure.error and text.startswith("assert ") else ""
 

@@ -55,7 +55,7 @@ def additions(
 
 
 def releases(history: History, entries: Sequence[Entry], today: date, clean: int) -> Iterator[Release]:
-    """Entries that have expired, that match no test, or whose test has had ``clean`` runs without that error."""
+    """Entries that have expired, match no test, or whose test has had ``clean`` runs without that error."""
     timelines = [history.timeline(config) for config in history.configs()]
     for entry in entries:
         present = [

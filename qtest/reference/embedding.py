@@ -38,7 +38,7 @@ def unpack_table(table: NDArray[np.uint8], bits: int) -> tuple[Real, Real]:
 
 
 def bags(rows: Real, bounds: Sequence[int], mode: int) -> Real:
-    """The sum, mean or maximum (``mode`` 0, 1 or 2) of the rows between each two bounds. No rows give zeros."""
+    """The sum, mean or maximum (``mode`` 0, 1 or 2) of the rows between two bounds; zeros for no rows."""
     pooled = np.zeros((len(bounds) - 1, rows.shape[1]))
     for bag, (start, stop) in enumerate(pairwise(bounds)):
         if stop > start:

@@ -7,17 +7,12 @@ import numpy as np
 import torch
 
 from qtest.defects import ENGINES, Crashes, Raises, Wrong, defect
-from qtest.defects.kernels.models import each_result, overflows, written_channels_last
+from qtest.defects.kernels.models import each_result, is_quint8, overflows, written_channels_last
 from qtest.defects.tensors import assert_holds, counting, qint8, qint32, quantized, quint8
 from qtest.operators import Case, Quantized, Rounded
 from qtest.operators.tensors import limits
 
 CLAMPS = ("*::clamp", "aten::hardtanh*", "quantized::relu6*")
-
-
-def _is_quint8(case: Case) -> bool:
-    """qnnpack leaves the other dtypes to the generic kernels."""
-    return bool(case["x"].dtype == "quint8")
 
 
 @defect(
@@ -27,7 +22,7 @@ def _is_quint8(case: Case) -> bool:
     symptom=Wrong(amend=written_channels_last),
     workaround="Call `.contiguous()` on the input.",
     operators=CLAMPS,
-    when=lambda case: _is_quint8(case) and case["x"].is_channels_last,
+    when=lambda case: is_quint8(case) and case["x"].is_channels_last,
 )
 def qnnpack_clamp_channels_last(trigger: bool) -> None:
     """clamp, hardtanh and relu6 scramble their input's elements."""
@@ -64,7 +59,7 @@ def qnnpack_clamp_rejects_bounds(trigger: bool) -> None:
         "*::add",
         "*::add_relu",
     ),
-    when=lambda case: _is_quint8(case) and case["x"].ndim == 0,
+    when=lambda case: is_quint8(case) and case["x"].ndim == 0,
 )
 def qnnpack_rejects_scalar_tensor(trigger: bool) -> None:
     """Elementwise operators take a tensor of one element and no dimensions for an empty one."""
@@ -78,7 +73,7 @@ def qnnpack_rejects_scalar_tensor(trigger: bool) -> None:
     symptom=Crashes("SIGFPE"),
     workaround="Skip the call for an empty batch.",
     operators=("quantized::hardswish", "aten::hardsigmoid*", "quantized::softmax"),
-    when=lambda case: _is_quint8(case) and case["x"].shape[case.get("dim", 0) :][:1] == (0,),
+    when=lambda case: is_quint8(case) and case["x"].shape[case.get("dim", 0) :][:1] == (0,),
 )
 def qnnpack_empty_batch(trigger: bool) -> None:
     """hardswish, hardsigmoid and softmax divide by the size of an empty dimension."""
@@ -93,7 +88,7 @@ def qnnpack_empty_batch(trigger: bool) -> None:
     symptom=Raises("failed to create QNNPACK sigmoid operator"),
     workaround="Use `torch.sigmoid`, which has these qparams, and requantize.",
     operators=("quantized::sigmoid",),
-    when=lambda case: _is_quint8(case) and (case["scale"], case["zero_point"]) != (1 / 256, 0),
+    when=lambda case: is_quint8(case) and (case["scale"], case["zero_point"]) != (1 / 256, 0),
 )
 def qnnpack_sigmoid_rejects_qparams(trigger: bool) -> None:
     """sigmoid fails an internal assertion on valid output qparams."""
@@ -107,7 +102,7 @@ def qnnpack_sigmoid_rejects_qparams(trigger: bool) -> None:
     symptom=Raises("^IndexError: vector"),
     workaround="Count the dimension from the front.",
     operators=("quantized::softmax",),
-    when=lambda case: _is_quint8(case) and case["dim"] < 0,
+    when=lambda case: is_quint8(case) and case["dim"] < 0,
 )
 def qnnpack_softmax_negative_dim(trigger: bool) -> None:
     """softmax uses a negative dimension as an index."""
@@ -122,7 +117,7 @@ def qnnpack_softmax_negative_dim(trigger: bool) -> None:
     workaround="Call `.contiguous()` on the input.",
     operators=("quantized::softmax",),
     when=lambda case: (
-        _is_quint8(case) and case["x"].layout == "transposed" and case["dim"] in (-2, case["x"].ndim - 2)
+        is_quint8(case) and case["x"].layout == "transposed" and case["dim"] in (-2, case["x"].ndim - 2)
     ),
 )
 def qnnpack_softmax_transposed(trigger: bool) -> None:
@@ -182,7 +177,7 @@ def _product_overflows(case: Case) -> bool:
 @defect(
     op="quantized::prelu",
     backends=ENGINES,
-    condition="The product of a qint32 input and weight, or a result counted in output steps, exceeds 32 bits.",
+    condition="A product of qint32 values, or a result counted in output steps, exceeds 32 bits.",
     symptom=Wrong("int_repr"),
     workaround="Use 8 bits, or a coarser scale for the weight.",
     operators=("quantized::prelu", "aten::_prelu_kernel"),

@@ -6,10 +6,9 @@ import numpy as np
 import torch
 
 from qtest.defects import ENGINES, Raises, Wrong, defect
-from qtest.defects.kernels.models import each_result, overflows
+from qtest.defects.kernels.models import each_result, overflows, wrapping_on_one_side
 from qtest.defects.tensors import assert_holds, qint8, qint32, quantized, quint8
 from qtest.operators import Case, Rounded
-from qtest.operators.tensors import along
 
 ADD = ("*quantized::add", "quantized::add_relu", "quantized::add*[._]out", "quantized::add.out.aliased")
 MUL = ("quantized::mul", "quantized::mul_relu", "quantized::mul*[._]out", "quantized::mul.out.aliased")
@@ -99,13 +98,6 @@ def add_scalar_relu_tensor_skips_relu(trigger: bool) -> None:
     assert_holds(add(quint8([0, 5]), torch.tensor(-2.0) if trigger else -2.0).dequantize(), [0, 3])
 
 
-@each_result
-def _wrapping_on_one_side(expected: Rounded, case: Case) -> Rounded:
-    zero_point = along(expected.zero_point, expected.axis, expected.real.ndim)
-    wraps = np.where(expected.real > 0, zero_point >= 128, zero_point < 0)
-    return replace(expected, tolerance=np.where(wraps, np.inf, expected.tolerance))
-
-
 @defect(
     op="quantized::add, cat, batch_norm, the other norms and the activations with output qparams",
     backends=ENGINES,
@@ -113,12 +105,12 @@ def _wrapping_on_one_side(expected: Rounded, case: Case) -> Rounded:
         "A result is more than 2**31 steps above zero and the output's zero point is 128 or more, "
         "or as far below zero and the zero point is negative."
     ),
-    symptom=Wrong(amend=_wrapping_on_one_side),
+    symptom=Wrong(amend=wrapping_on_one_side),
     workaround="Use an output scale that fits the results.",
     operators=(*ADD, "*_norm*", "quantized::*elu", "quantized::hardswish", "quantized::cat*"),
     when=overflows,
 )
 def saturation_wraps(trigger: bool) -> None:
-    """The vector kernels add the zero point after saturating to 32 bits, so the sum wraps to the other end."""
+    """The vector kernels add the zero point after saturating to 32 bits, so the sum wraps around."""
     x = qint8(torch.full((128,), -100))
     assert_holds(quantized.add(x, x, 1e-8, -5 if trigger else 5), [-128] * 128)

@@ -35,6 +35,18 @@ def written_channels_last(expected: Rounded | Tensor, case: Case) -> Rounded | T
     return rearranged(expected, lambda values: np.moveaxis(values, 1, -1).reshape(values.shape))
 
 
+@each_result
+def wrapping_on_one_side(expected: Rounded, case: Case) -> Rounded:
+    """Anything goes for a value near or beyond 32 bits that its zero point carries further out.
+
+    A result of zero may be such a value after a ReLU.
+    """
+    steps = expected.real / expected.scale
+    above, below = steps > 2**30, (steps < -(2**30)) | (steps == 0)
+    wraps = above if expected.zero_point >= 128 else below & (expected.zero_point < 0)
+    return replace(expected, tolerance=np.where(wraps, np.inf, expected.tolerance))
+
+
 def overflows(case: Case) -> bool:
     """Whether the output's scale is so small that results leave 32 bits before they are saturated."""
     return case.setting.qparams == "overflowing"
@@ -47,3 +59,8 @@ def is_strided(case: Case, *names: str) -> bool:
 def as_dense(case: Case, *names: str) -> dict[str, Tensor]:
     """These arguments as a kernel sees them that ignores their strides."""
     return {name: read_as_dense(case[name]) for name in names if is_strided(case, name)}
+
+
+def is_quint8(case: Case) -> bool:
+    """qnnpack leaves the other dtypes to the generic kernels."""
+    return bool(case["x"].dtype == "quint8")

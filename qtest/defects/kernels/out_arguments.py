@@ -16,9 +16,9 @@ def _left_unwritten(case: Case) -> bool:
 
 
 @defect(
-    op="aten::mean.out, std.correction_out, hardtanh.out, adaptive_avg_pool3d.out, quantized::mul_scalar_relu_out",
+    op="out= of aten::mean, std, hardtanh, adaptive_avg_pool3d and quantized::mul_scalar_relu",
     backends=ENGINES,
-    condition="Always; for mul_scalar_relu_out, if the factor is positive.",
+    condition="Always; for mul_scalar_relu, if the factor is positive.",
     symptom=Wrong(amend=lambda expected, case: [expected[0], case["out"]]),
     workaround="Use the returned tensor.",
     operators=(

@@ -1,7 +1,6 @@
-"""Known defects of pooling and upsampling."""
+"""Known defects of pooling."""
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,16 +8,11 @@ import torch
 from torch.nn import functional
 
 from qtest.defects import ENGINES, Accepts, Raises, Wrong, defect
-from qtest.defects.kernels.models import rearranged, written_channels_last
+from qtest.defects.kernels.models import is_quint8, rearranged
 from qtest.defects.tensors import assert_holds, counting, quint8
-from qtest.operators import Case, Rounded
-from qtest.reference import resampling
+from qtest.operators import Case
 
 MAX_POOLS = ("*max_pool[12]d",)
-
-
-def _is_quint8(case: Case) -> bool:
-    return bool(case["x"].dtype == "quint8")
 
 
 def _has_no_batch(case: Case) -> bool:
@@ -32,7 +26,7 @@ def _has_no_batch(case: Case) -> bool:
     symptom=Raises("failed to create QNNPACK (MaxPool|Average Pooling) operator"),
     workaround="Slice the input with the stride instead.",
     operators=(*MAX_POOLS, "aten::avg_pool2d"),
-    when=lambda case: _is_quint8(case) and math.prod(case["kernel"]) == 1,
+    when=lambda case: is_quint8(case) and math.prod(case["kernel"]) == 1,
 )
 def qnnpack_rejects_valid_input(trigger: bool) -> None:
     """Pooling fails an internal assertion on a valid window."""
@@ -46,7 +40,7 @@ def qnnpack_rejects_valid_input(trigger: bool) -> None:
     symptom=Raises("Expected input to be 4-dimensional"),
     workaround="Add a batch of one.",
     operators=(*MAX_POOLS, "aten::avg_pool2d"),
-    when=lambda case: _is_quint8(case) and _has_no_batch(case),
+    when=lambda case: is_quint8(case) and _has_no_batch(case),
 )
 def qnnpack_pool_needs_batch(trigger: bool) -> None:
     """Pooling refuses a single image, which the other engines take."""
@@ -77,7 +71,7 @@ def pool3d_needs_batch(trigger: bool) -> None:
     workaround="Pass ceil_mode=True where that gives the same size; it selects the generic kernel.",
     operators=("aten::avg_pool2d",),
     when=lambda case: (
-        _is_quint8(case)
+        is_quint8(case)
         and not case["ceil_mode"]
         and (case["divisor_override"] is not None or not case["count_include_pad"])
     ),
@@ -101,27 +95,12 @@ def _padded_with_edges(case: Case) -> dict[str, Any]:
     symptom=Wrong(as_if=_padded_with_edges),
     workaround="Pad the input with its lowest value first.",
     operators=MAX_POOLS,
-    when=lambda case: _is_quint8(case) and max(case["dilation"]) > 1 and not case["ceil_mode"],
+    when=lambda case: is_quint8(case) and max(case["dilation"]) > 1 and not case["ceil_mode"],
 )
 def qnnpack_max_pool_dilated_padding(trigger: bool) -> None:
     """max_pool pads with the edge's values, which a dilated window should step over."""
     row = quint8([[[9, 1, 2, 3]]])
     assert_holds(functional.max_pool1d(row, 2, 1, 1, 2, ceil_mode=not trigger), [1, 9, 3, 2])
-
-
-@defect(
-    op="aten::upsample_nearest2d and 3d, upsample_bilinear2d, adaptive_avg_pool2d and 3d",
-    backends=ENGINES,
-    condition="The input is of one pixel, as after global pooling, and has several channels.",
-    symptom=Wrong(amend=written_channels_last),
-    workaround="Use `expand` to repeat the pixel.",
-    operators=("aten::*upsample_*", "aten::*adaptive_avg_pool*"),
-    when=lambda case: set(case["x"].shape[-len(case["size"]) :]) == {1},
-)
-def upsample_single_pixel(trigger: bool) -> None:
-    """Enlarging a single pixel mixes up the channels."""
-    image = quint8([[[[1] * (1 if trigger else 2)], [[2] * (1 if trigger else 2)]]])
-    assert_holds(functional.interpolate(image, (1, 4)), [1] * 4 + [2] * 4)
 
 
 @defect(
@@ -137,54 +116,3 @@ def adaptive_pool3d_takes_volume_for_batch(trigger: bool) -> None:
     """adaptive_avg_pool3d reads a single volume in the wrong order."""
     volume = quint8(counting(2, 2, 2, 2)).contiguous(memory_format=torch.channels_last)
     assert_holds(functional.adaptive_avg_pool3d(volume if trigger else volume[None], 2), list(range(16)))
-
-
-@defect(
-    op="aten::upsample_nearest3d",
-    backends=ENGINES,
-    condition="The batch is empty.",
-    symptom=Raises("Non-empty 5D data tensor expected"),
-    workaround="Skip the call for an empty batch.",
-    operators=("aten::*upsample_nearest*3d",),
-    when=lambda case: not case["x"].values.size,
-)
-def upsample3d_empty_batch(trigger: bool) -> None:
-    """upsample_nearest3d refuses an empty batch, which the float and the 2-D kernels take."""
-    volume = quint8(torch.ones(0 if trigger else 1, 1, 1, 1, 2))
-    assert functional.interpolate(volume, scale_factor=2).shape[2:] == (2, 2, 4)
-
-
-@defect(
-    op="aten::upsample_nearest3d",
-    backends=ENGINES,
-    condition="The input is channels-last with a batch above 1, and the output has the same size.",
-    symptom=Wrong("int_repr"),
-    workaround="Skip the call when the size does not change.",
-    operators=("aten::*upsample_nearest*3d",),
-    when=lambda case: case["x"].is_channels_last and tuple(case["size"]) == case["x"].shape[2:],
-)
-def upsample3d_same_size(trigger: bool) -> None:
-    """upsample_nearest3d copies the first volume of the batch only."""
-    form = torch.channels_last_3d if trigger else torch.contiguous_format
-    volumes = quint8(counting(4, 2, 2, 2, 2)).contiguous(memory_format=form)
-    assert_holds(functional.interpolate(volumes, (2, 2, 2)), list(range(64)))
-
-
-def _resampled(expected: Rounded, case: Case) -> Rounded:
-    return replace(expected, real=resampling.bilinear(case["x"].real, case["size"], False, case["scales"]))
-
-
-@defect(
-    op="aten::upsample_bilinear2d",
-    backends=ENGINES,
-    condition="The input is channels-last, and scale factors are passed that leave its size as it is.",
-    symptom=Wrong(amend=_resampled),
-    workaround="Pass the size instead of the factors.",
-    operators=("aten::upsample_bilinear2d",),
-    when=lambda case: case["x"].is_channels_last and tuple(case["size"]) == case["x"].shape[2:],
-)
-def bilinear_same_size_depends_on_layout(trigger: bool) -> None:
-    """upsample_bilinear2d resamples an image that it copies in any other layout, as the float kernel does."""
-    form = torch.channels_last if trigger else torch.contiguous_format
-    image = quint8(counting(1, 2, 1, 2) * 50).contiguous(memory_format=form)
-    assert_holds(functional.interpolate(image, scale_factor=1.4, mode="bilinear"), [0, 50, 100, 150])

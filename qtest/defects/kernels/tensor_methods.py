@@ -70,7 +70,7 @@ def per_channel_select_axis(trigger: bool) -> None:
 @defect(
     op="aten::fill_, aten::copy_",
     backends=ENGINES,
-    condition="Real values are written, and source and target are not both contiguous or both 4-D channels-last.",
+    condition="Real values are written, and the tensors are not all contiguous or all 4-D channels-last.",
     symptom=Raises("Quantized copy only works with contiguous and NHWC Tensors"),
     workaround="Use `masked_fill_`, or copy from a quantized tensor.",
     operators=("aten::fill_.*", "Tensor.copy_"),

@@ -36,7 +36,7 @@ def activation_state_dict_is_empty(trigger: bool) -> None:
     when=lambda case: True,
 )
 def instance_norm_drops_running_stats(trigger: bool) -> None:
-    """The quantized module normalizes each image by its own statistics, where the float one used running ones."""
+    """The quantized module uses the statistics of each image, where the float one used running ones."""
     floating = nn.InstanceNorm1d(1, track_running_stats=trigger).eval()
     floating.activation_post_process = quantization.FixedQParamsObserver(1.0, 10)
     x = quint8([[[2, 4]]])

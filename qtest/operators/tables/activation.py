@@ -79,7 +79,7 @@ def spread_over(low: int, high: int, dtype: str) -> tuple[float, int]:
 
 
 def prelu_sample(draw: Draw, ndim: int = 4, slopes: str = "per_channel", span: float = 5.0) -> Arguments:
-    """With the usual ``span``, 1.0 is one of the values that the weight can take. In a trained PReLU it seldom is."""
+    """With the usual ``span`` the weight's qparams can hold 1.0, as a trained PReLU's seldom can."""
     x = draw.quantized(draw.shape(ndim))
     count = x.shape[1] if slopes == "per_channel" and ndim > 1 else 1
     weight = replace(draw.quantized((count,)), scale=float32(span / (40_000 if x.dtype == "qint32" else 255)))

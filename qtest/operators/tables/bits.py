@@ -53,7 +53,7 @@ def decoded(x: Tensor, form: Source, dtype: Source) -> Tensor:
 
 
 def encode_sample(draw: Draw, form: str = FLOAT8[0], boundaries: bool = False) -> Arguments:
-    """Values from the subnormals to the largest; or every value and every tie, with their float32 neighbours."""
+    """Values of all magnitudes; or every value and every tie, with their float32 neighbours."""
     magnitudes = FORMATS[form].magnitudes()
     places = (
         np.arange(0, len(magnitudes) - 0.5, 0.5)

@@ -51,7 +51,7 @@ def moving(
     without: Sequence[str] = (),
     **fields: Any,
 ) -> Operator:
-    """The record of an operator that computes nothing, so that one choice of qparams is as good as another."""
+    """The record of an operator that computes nothing, so that any qparams will do."""
     fields = {"sample": sampler(**usual or {}), "dtypes": QUANTIZED, **fields}
     return Operator(name=name, call=call, reference=reference, without=(*OTHER_QPARAMS, *without), **fields)
 
@@ -151,7 +151,7 @@ def float32_error(magnitude: ArrayLike, roundings: float = 4) -> Array:
 
 
 def storage_error(real: ArrayLike, dtype: str) -> Array:
-    """The error of one rounding to a float dtype. Float16 has fewer digits below its smallest normal number."""
+    """The error of one rounding to a float dtype. It stops shrinking at the smallest normal number."""
     smallest = np.finfo(np.float16 if dtype == "float16" else np.float32).tiny
     return np.asarray(FLOAT_PRECISION[dtype] * np.maximum(np.abs(real), float(smallest)))
 

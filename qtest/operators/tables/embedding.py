@@ -15,6 +15,7 @@ from qtest.operators.tables.packed import MOST_SETTINGS
 from qtest.reference import embedding
 
 NAMES = {8: "byte", 4: "4bit", 2: "2bit"}
+PREPACK, UNPACK = "quantized::embedding_bag_prepack", "quantized::embedding_bag_unpack"
 ROWS = 11
 INDEX_DTYPES = ("int64", "int32")
 BAG_ARGUMENTS = "indices, offsets, False, mode, mapping is not None, weights, mapping, include_last_offset"
@@ -158,9 +159,9 @@ def narrowed(bits: int) -> str:
 def on_packed(bits: int, name: str, arguments: str, **fields: Any) -> Operator:
     return Operator(
         name=name,
-        prepare=f"packed = {call_of('quantized::embedding_bag_prepack', narrowed(bits))}",
+        prepare=f"packed = {call_of(PREPACK, narrowed(bits))}",
         call=call_of(name, f"packed{arguments}"),
-        siblings=[call_of("quantized::embedding_bag_unpack", "packed")],
+        siblings=[call_of(UNPACK, "packed")],
         **{"dtypes": INDEX_DTYPES, "limits": [CONTIGUOUS_ONLY], **fields},
         # Torch cannot slice a tensor that has fractional zero points.
         without=("table:strided",),
@@ -168,18 +169,17 @@ def on_packed(bits: int, name: str, arguments: str, **fields: Any) -> Operator:
 
 
 def unpack_record(bits: int) -> Operator:
-    name = "quantized::embedding_bag_unpack"
     return replace(
         on_packed(
             bits,
-            name,
+            UNPACK,
             "",
             sample=lambda draw: {"table": quantized_table(draw, bits)},
             reference=lambda table: Close(*real_rows(table, bits)),
             dtypes=("quint8",),
         ),
-        name=name if bits == 8 else f"{name}.4bit",
-        call=f"{call_of(name, 'packed')}.dequantize()",
+        name=UNPACK if bits == 8 else f"{UNPACK}.4bit",
+        call=f"{call_of(UNPACK, 'packed')}.dequantize()",
     )
 
 
@@ -226,10 +226,10 @@ OPERATORS = [
     *(record(bits) for record in (packed_bag, lookup, unpack_record) for bits in (8, 4)),
     replace(
         unpack_record(8),
-        name="quantized::embedding_bag_unpack.outliving",
+        name=f"{UNPACK}.outliving",
         prepare="",
         siblings=(),
-        call="ops = torch.ops.quantized\nops.embedding_bag_unpack(ops.embedding_bag_prepack(table)).dequantize()",
+        call=f"{call_of(UNPACK, call_of(PREPACK, 'table'))}.dequantize()",
         without=(*MOST_SETTINGS, *UNUSUAL_LAYOUTS),
     ),
 ]

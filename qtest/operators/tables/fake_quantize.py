@@ -26,7 +26,7 @@ BOUNDS: list[Arguments] = [{"bounds": (-128, 127)}, {"bounds": (0, 127)}, {"boun
 SPOILED_BOUNDS: Arguments = {"bounds reversed": {"quant_min": 255, "quant_max": 0}}
 SPOILED_CHANNELS: Arguments = {"a scale too few": resized("scale", -1), "axis out of range": {"axis": 4}}
 
-# Float32 division and the kernels' multiplication by a reciprocal may round a value this near a tie either way.
+# The kernels multiply by a float32 reciprocal, which may send a value this near a tie either way.
 NEAR_TIE = 1e-3
 
 

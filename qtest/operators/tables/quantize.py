@@ -264,7 +264,9 @@ OPERATORS = [
     ),
     Operator(
         name="aten::quantize_per_tensor_dynamic",
-        call="y = torch.quantize_per_tensor_dynamic(x, dtype, reduce_range)\ny, y.q_scale(), y.q_zero_point()",
+        call=(
+            "y = torch.quantize_per_tensor_dynamic(x, dtype, reduce_range)\ny, y.q_scale(), y.q_zero_point()"
+        ),
         sample=lambda draw, **options: {**range_sample(draw, **options), "dtype": torch_dtype(draw.dtype)},
         reference=dynamic_reference,
         dtypes=EIGHT_BIT,

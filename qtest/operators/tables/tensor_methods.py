@@ -72,7 +72,8 @@ def in_format(name: str, expression: str, reference: Callable[..., Any], **field
     """``expression`` makes a tensor of its own, in the memory format ``form``."""
     return moving(
         name,
-        f"y = {expression}\ny, y.is_contiguous(memory_format=form), y.numel() > 0 and y.data_ptr() == x.data_ptr()",
+        f"y = {expression}\n"
+        "y, y.is_contiguous(memory_format=form), y.numel() > 0 and y.data_ptr() == x.data_ptr()",
         lambda x, form, **given: [reference(x, **given), True, False],
         {"form": CHANNELS_LAST},
         **{"variants": FORMATS, **fields},
@@ -155,7 +156,8 @@ OPERATORS = [
     in_format(
         "aten::_empty_per_channel_affine_quantized",
         "torch._empty_per_channel_affine_quantized(x.shape, scales=x.q_per_channel_scales(), "
-        "zero_points=x.q_per_channel_zero_points(), axis=x.q_per_channel_axis(), dtype=x.dtype, memory_format=form)",
+        "zero_points=x.q_per_channel_zero_points(), axis=x.q_per_channel_axis(), "
+        "dtype=x.dtype, memory_format=form)",
         uninitialized,
         sample=partial(sampler(form=CHANNELS_LAST), channel_axis=2),
     ),

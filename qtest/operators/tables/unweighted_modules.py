@@ -55,7 +55,7 @@ module = converted(floating{qparams})
 
 
 def wrapping(kernel: str, name: str, call: str, variants: Sequence[Arguments] = (), **fixed: Any) -> Operator:
-    """Python code around a kernel, with only the samples that reach that code. ``fixed`` are sample options."""
+    """Python code around a kernel, with only the samples that reach it. ``fixed`` are sample options."""
     base = KERNELS[kernel]
     return replace(
         base,

@@ -6,6 +6,7 @@ What any block receives and returns can then be worked out without the numeric s
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.ao.ns._numeric_suite_fx import NSTracer
 
 from qtest.graph.cases import Net, unsettle
 from qtest.graph.stages import fresh
@@ -75,6 +76,16 @@ def quantized_values(lowered, inputs):
     interpreter = torch.fx.Interpreter(lowered, garbage_collect_values=False)
     interpreter.run(*fresh(inputs))
     return [value for value in interpreter.env.values() if getattr(value, "is_quantized", False)]
+
+
+def traced(call, **layers):
+    """``Net(call, **layers)`` as the numeric suite traces it, with observers as leaves."""
+    model = Net(call, **layers)
+    return torch.fx.GraphModule(model, NSTracer([], []).trace(model))
+
+
+def last_call(model):
+    return model.graph.output_node().args[0]
 
 
 def column(results, kind, model_name, field="values"):

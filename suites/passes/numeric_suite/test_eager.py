@@ -59,18 +59,19 @@ class TestNumericSuiteEager:
         }
 
     def test_dynamic_lstm(self):
-        model = Net(lambda m, x: m.lstm(*x), lstm=nn.LSTM(4, 6, 2)).eval()
+        lstm = nn.LSTM(4, 6, 2)
+        model = Net(lambda m, x: m.a.b.lstm(*x), a=nn.ModuleDict({"b": nn.ModuleDict({"lstm": lstm})})).eval()
         inputs, quantized = (
             (torch.randn(5, 2, 4), (torch.randn(2, 2, 6), torch.randn(2, 2, 6))),
             tq.quantize_dynamic(model),
         )
         weights = ns.compare_weights(model.state_dict(), quantized.state_dict())
-        assert list(weights) == [f"lstm._all_weight_values.{layer}.param" for layer in (0, 1)]
+        assert list(weights) == [f"a.b.lstm._all_weight_values.{layer}.param" for layer in (0, 1)]
         for layer, pair in enumerate(weights.values()):
-            assert torch.equal(pair["float"], getattr(model.lstm, f"weight_hh_l{layer}"))
+            assert torch.equal(pair["float"], getattr(lstm, f"weight_hh_l{layer}"))
             torch.testing.assert_close(pair["quantized"].dequantize(), pair["float"], atol=0.002, rtol=0)
         expected = {"float": [model(inputs)[0]], "quantized": [quantized(inputs)[0]]}
-        assert_same(ns.compare_model_stub(model, quantized, {nn.LSTM}, inputs), {"lstm.stats": expected})
+        assert_same(ns.compare_model_stub(model, quantized, {nn.LSTM}, inputs), {"a.b.lstm.stats": expected})
 
     def test_compare_model_outputs(self):
         model, quantized, x = conv_then_linear(samples=3)
@@ -99,6 +100,19 @@ class TestNumericSuiteEager:
         assert_same(
             [*zip(logs["float"], (value.dequantize() for value in logs["quantized"]), strict=True)], outputs
         )
+
+    def test_outputs_are_logged_for_the_given_types_by_the_given_logger(self):
+        class ShapeLogger(ns.OutputLogger):
+            def forward(self, x):
+                super().forward(x.shape)
+                return x
+
+        x = torch.randn(2, 3, 4)
+        models = with_quantized(nn.Sequential(nn.Conv1d(3, 5, 1), nn.Hardswish()), x)
+        logs = ns.compare_model_outputs(
+            *models, x, logger_cls=ShapeLogger, allow_list={nn.Conv1d, nnq.Conv1d}
+        )
+        assert logs == {"module.0.stats": {"float": [(2, 5, 4)], "quantized": [(2, 5, 4)]}}
 
     @cases("samples", one_sample=1, batch=3)
     def test_compare_model_stub(self, samples):

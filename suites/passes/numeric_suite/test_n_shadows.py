@@ -255,6 +255,46 @@ class TestQConfigMultiMapping:
                 128 if one == place else None for one in (0, 1)
             ]
 
+
+@instantiate_parametrized_tests
+class TestFXNumericSuiteNShadowsParts:
+    def test_n_shadows_take_example_inputs_from_one_run(self):
+        model = Net(
+            lambda m, x: m.inner[0](torch.add(x, other=m.w).clamp(min=2)),
+            w=torch.ones(2),
+            inner=nn.Sequential(nn.Softsign()),
+        )
+        traced = torch.fx.symbolic_trace(model)
+        n_shadows_utils.OutputProp(traced).propagate(torch.tensor([-1.0, 2.0]))
+        *values, _ = (node.traced_result.tolist() for node in traced.graph.nodes)
+        assert values == [[-1, 2], [1, 1], [0, 3], [2, 3], pytest.approx([2 / 3, 3 / 4])]
+
+    def test_n_shadows_copy_a_chain_with_its_constants(self):
+        model = Net(
+            lambda m, x: m.second(m.first(torch.stack([x, x], 1)).clamp(0, 2.5)),
+            first=nn.Softsign(),
+            second=nn.Tanh(),
+        )
+        traced, x = torch.fx.symbolic_trace(model), torch.randn(3)
+        _, first, *_, last, _ = traced.graph.nodes
+        copied = n_shadows_utils.create_submodule_from_subgraph(traced, first, last)
+        assert torch.equal(copied(x, x), model(x)) and [name for name, _ in copied.named_children()] == [
+            "mod_0",
+            "mod_1",
+        ]
+
+    @cases(
+        "function, message",
+        binary=(lambda m, x: (x.tanh() + x).sin(), "Unexpected binary function target"),
+        tensor=(lambda m, x: x.tanh().sub(x).sin(), "arg of type .*Node.* not handled yet"),
+        fork=(lambda m, x: (lambda y: y.sin().sub(y))(x.tanh()), "tanh has more than 1 users"),
+    )
+    def test_n_shadows_refuse_to_copy_what_is_not_a_chain(self, function, message):
+        traced = torch.fx.symbolic_trace(Net(function))
+        _, first, *_, last, _ = traced.graph.nodes
+        with pytest.raises(AssertionError, match=message):
+            n_shadows_utils.create_submodule_from_subgraph(traced, first, last)
+
     def test_n_shadows_refuse_to_have_their_arguments_overridden(self):
         model, batches = chain([nn.Linear(4, 3)], 0)
         options = {

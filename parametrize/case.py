@@ -3,7 +3,8 @@
 import inspect
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from parametrize.isolation import isolated
 from parametrize.template import Arguments, Axis, Site, parametrizers
@@ -13,7 +14,8 @@ from parametrize.wrapping import Test
 CASE = "__qtest__"
 
 
-class Case(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Case:
     """What a generated test was made from. Calling it is the hook that starts that test."""
 
     arguments: Arguments

@@ -44,7 +44,9 @@ VALUES = [
     *(Plain.A, Counted.A, Worded.A, np.float32(0.5), np.float64(0.5), np.int64(3)),
     *(torch.half, torch.qint8, torch.device("cuda:0"), torch.Size([2]), torch.ones(2), OPS[1]),
 ]
-NAME_FNS = [None, None, None, lambda *values: "", lambda *values: f"n.{len(repr(values))}"]
+# Later releases of torch refuse an explicit name with a dot, which we keep and make selectable.
+DOT = "_" if hasattr(common_utils, "validate_test_name") else "."
+NAME_FNS = [None, None, None, lambda *values: "", lambda *values: f"n{DOT}{len(repr(values))}"]
 
 
 def entry(api, rng, width):
@@ -53,7 +55,7 @@ def entry(api, rng, width):
     if rng.random() < 0.75:
         return value
     decorators = rng.choice([None, [unittest.skip("no")]])
-    return api.subtest(value, name=rng.choice([None, "", "first", "v0.5"]), decorators=decorators)
+    return api.subtest(value, name=rng.choice([None, "", "first", f"v0{DOT}5"]), decorators=decorators)
 
 
 def adapter(name, arguments):

@@ -19,6 +19,11 @@ def bare_name(test: str) -> str:
     return _CASE_SUFFIX.sub("", split(test)[1])
 
 
+def is_module(test: str) -> bool:
+    """pytest reports a module that it skipped or could not collect as if it were a test."""
+    return test.endswith(".py") and "::" not in test
+
+
 def reproduce(test: str, command: Sequence[str] = (), after: Sequence[str] = ()) -> str:
     """A quoted command that runs the test ``after`` some others, or nothing if its runner is unknown."""
     if not command and test.partition("::")[0].endswith(".py"):

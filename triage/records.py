@@ -188,6 +188,8 @@ class Explanation(Struct, frozen=True):
     """Further failures that are neither ``best``, its consequences, nor those of ``tests``."""
     tests: Results | None = None
     """The failed tests that the log names, with any passes on retry. Never the full roster."""
+    stopped: str = ""
+    """Why the test runner stopped before it had run all its tests, if the log says that it did."""
 
 
 class Job(Struct, frozen=True):

@@ -33,7 +33,7 @@ _VOLATILE = [
     ("-", r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:[.,]\d+)?)?(?:Z|[-+]\d\d:?\d\d)?)?", "<time>"),
     (":", rf"\b(?:[A-Z][a-z]{{2}},? )?(?:\d\d? )?{_MONTH} +\d+,? \d\d:\d\d:\d\d", "<time>"),
     ("-", r"\b[\da-fA-F]{8}(?:-[\da-fA-F]{4}){3}-[\da-fA-F]{12}\b", "<n>"),
-    ("0x", r"\b0x[\da-fA-F]+\b", "<address>"),
+    ("0x", r"\b0x(?![cC]0000[\da-fA-F]{3}\b)[\da-fA-F]+\b", "<address>"),
     ("@", r"(?<=\w@)[\da-f]{5,8}\b", "<address>"),
     ("", r"(?<![\da-zA-Z])(?=[a-f]*\d)(?=\d*[a-f])(?!\d+e[-+]?\d+\b)[\da-f]{7,}(?![\da-zA-Z])", "<n>"),
     ("\\", r"\\+", "/"),
@@ -53,6 +53,12 @@ _SERIES = re.compile(r"<n>(?:[,:\s]+(?:<n>|\.\.\.))+")
 
 _PYTEST_STATEMENT = re.compile(r"^> +(\S.*)", re.MULTILINE)
 _PYTHON_STATEMENT = re.compile(r'^  File ".*", line \d+, in .*\n    (\S.*)', re.MULTILINE)
+# The innermost frame of the JVM or .NET that is not the test framework's or the platform's.
+_OWN_FRAME = re.compile(
+    r"^\s*at (?!(?:java|jdk|sun|kotlin|scala|junit|System|NUnit|Xunit)\b|org\.(?:junit|testng|opentest4j))"
+    r"([\w.]+)[\w$.<>]*\(",
+    re.MULTILINE,
+)
 _LEAD_IN = re.compile(r":$|^\S+:\d+$")
 _NOISE = re.compile(r"\s*(?:at |\+ +(?:where|and) |\.\.\. \d+ more|Use -v+ to)")
 
@@ -105,6 +111,7 @@ def signature(error: Error) -> Signature:
     statements = _PYTEST_STATEMENT.findall(error.detail) or _PYTHON_STATEMENT.findall(error.detail)
     if not body and not statements:
         body = [line for line in lines_of(error.detail) if line not in head and head not in line]
+    statements = statements or _OWN_FRAME.findall(error.detail)[:1]
     # pytest prefixes a plain assert with its type in some places and not in others.
     text = normalise(head.replace("AssertionError: assert ", "assert ", 1))
     return Signature(text, _digest(body[:_BODY_LINES]), _digest(statements[-1:]), error.where)

@@ -9,6 +9,7 @@ from operator import attrgetter
 from msgspec import Struct
 from msgspec.structs import replace
 
+from triage.ids import is_module
 from triage.records import (
     FAILED,
     WAITING,
@@ -25,6 +26,8 @@ from triage.records import (
 )
 from triage.signature import Signature, signature
 from triage.unreported import unreported
+
+_SILENT = ("skipped", "neutral")
 
 
 class Incident(Struct, frozen=True):
@@ -50,10 +53,17 @@ class Incident(Struct, frozen=True):
         return bool(self.findings) and self.findings[0].cause is Cause.INFRA and not self.unexplained
 
     def signatures(self) -> list[list[Signature]]:
-        """Those of each failed try."""
-        return [
-            [signature(error) for error in attempt.errors or (Error(""),)] for attempt in self.failed_tries
-        ]
+        """Those of each failed try. An earlier try that was recorded without its error counts as the last."""
+        tries = [[signature(error) for error in each.errors or (Error(""),)] for each in self.failed_tries]
+        return [each if any(one.text for one in each) else tries[-1] for each in tries]
+
+
+def _error_of(finding: Finding) -> Error:
+    if finding.generic:
+        return Error("", finding.text)  # Without a message, it matches nothing on trunk.
+    # "Killed" reads the same whatever was killed, so there the lines before it have to agree too.
+    before = finding.context[: finding.line - finding.context_start][-2:]
+    return Error(finding.text, "\n".join(before) if finding.cause in (Cause.CRASH, Cause.TIMEOUT) else "")
 
 
 class Attempt:
@@ -63,6 +73,7 @@ class Attempt:
         self.job = job
         beyond = unreported(job.explanation or Explanation(), [job.results])
         self.logged = Results() if beyond.tests is None else beyond.tests
+        self.stopped = beyond.stopped
         self.incident = self._own_failure([beyond.best, *beyond.others] if beyond.best else [])
 
     @property
@@ -75,10 +86,7 @@ class Attempt:
         real = [finding for finding in findings if finding.cause is not Cause.INFRA]
         findings = real if any(not finding.generic for finding in real) else findings
         # A generic line gets no message, so that it matches nothing on trunk.
-        errors = [
-            *results.errors,
-            *(Error("", each.text) if each.generic else Error(each.text) for each in findings),
-        ]
+        errors = [*results.errors, *map(_error_of, findings)]
         vague = [] if self.job.conclusion in WAITING else [*results.gaps, *self.logged.gaps]
         if results.errors:
             findings = real
@@ -123,7 +131,11 @@ class Tally:
         self._by_name: dict[str, list[Attempt]] = defaultdict(list)
         for attempt in self.attempts:
             self._by_name[attempt.job.name].append(attempt)
-        self.latest = [attempts[-1] for attempts in self._by_name.values()]
+        self.latest = [
+            next((each for each in reversed(attempts) if each.job.conclusion not in _SILENT), attempts[-1])
+            for attempts in self._by_name.values()
+        ]
+        """Each job's last attempt. One that was skipped does not undo those before it."""
         self.has_roster = any(len(job.results) for job in jobs)
         """Whether reports list the tests that ran. A log names only those that failed."""
 
@@ -164,19 +176,27 @@ class Tally:
             failed_there = still_fails(failed.job.results.tries_of(test) or failed.logged.tries_of(test))
             return "a rerun of the job" if failed_there else "a retry"
         # A green rerun vouches for a test only if no roster could have shown that the test was dropped.
-        last = self._by_name[failed.job.name][-1]
-        vouches = last is not failed and last.job.conclusion == "success" and not last.job.has_report
-        return "a rerun of the job" if vouches else ""
+        last = self._by_name[failed.job.name][-1].job
+        if last is failed.job:
+            return ""
+        collected = is_module(test) and any(each.startswith(f"{test}::") for each in last.results.passed)
+        return (
+            "a rerun of the job"
+            if collected or (last.conclusion == "success" and not last.has_report)
+            else ""
+        )
 
 
 def _job_incidents(attempts: Sequence[Attempt]) -> Iterator[Incident]:
     """A job's own failures. One stands until a later attempt gives a full signal."""
-    signalled = [each for each in attempts if not each.is_lost and each.job.conclusion != "skipped"]
+    signalled = [each for each in attempts if not each.is_lost and each.job.conclusion not in _SILENT]
     decisive = signalled[-1] if signalled else None
     split = attempts.index(decisive) if decisive else -1
     earlier = [each.incident for each in attempts[: max(split, 0)] if each.incident]
     if decisive and decisive.incident:
-        yield decisive.incident
+        # The failed attempts before it are part of its streak.
+        streak = [each for one in earlier if not (one.is_infra or one.unexplained) for each in one.tries]
+        yield replace(decisive.incident, tries=(*streak, *decisive.incident.tries))
     elif decisive and earlier and decisive.job.conclusion == "success":
         yield replace(earlier[-1], passed_on="a rerun of the job")
     yield from [each.incident for each in attempts[split + 1 :] if each.incident][-1:]

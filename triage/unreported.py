@@ -1,12 +1,22 @@
 """Finds what a log shows beyond the test reports, so that a known failure cannot hide a new one."""
 
+import re
 from collections.abc import Sequence
 
-from triage.ids import bare_name
+from triage.ids import bare_name, is_module, split
 from triage.records import Cause, Explanation, Finding, Outcome, Results, Try, still_fails
 
 _ECHO_LENGTH = 60
+_SUBTEST = re.compile(r"(?<=\w) [(\[][^\[]*$")
 _ENDINGS = {Cause.CRASH: Outcome.CRASHED, Cause.TIMEOUT: Outcome.TIMED_OUT}
+
+
+def _spelled_out(test: str) -> tuple[str, str]:
+    """The innermost class or module, and the name with its parameters but without a subtest's label."""
+    owner, name = split(test)
+    if is_module(test):
+        owner, name = "", test.rpartition("/")[2]
+    return re.split(r"[./\\:]", owner.removesuffix(".py"))[-1], _SUBTEST.sub("", name)
 
 
 class _Known:
@@ -23,10 +33,20 @@ class _Known:
         errors = [error for _, attempt in failed for error in attempt.errors]
         errors += [error for results in reports for error in results.errors]
         self.names = {bare_name(test) for test, _ in failed}
+        self._owners: dict[str, set[str]] = {}
+        for owner, name in (_spelled_out(test) for test, _ in failed):
+            self._owners.setdefault(name, set()).add(owner)
         self.beyond_python = any(".py" not in test for test, _ in failed)
         self.outcomes = {attempt.outcome for _, attempt in failed}
         self.texts = [f"{error.message}\n{error.detail}" for error in errors]
         self.texts += [attempt.output for _, attempt in failed]
+
+    def has(self, test: str) -> bool:
+        """Whether a test that a log names is one of these, however the log spells its file."""
+        if self.beyond_python:
+            return bare_name(test) in self.names
+        owner, name = _spelled_out(test)
+        return name in self._owners and (not owner or owner in self._owners[name])
 
     def echoed_by(self, finding: Finding) -> bool:
         """Whether the line only repeats one of these failures."""
@@ -44,11 +64,11 @@ class _Known:
 
 
 def _further_tests(logged: Results, reports: Sequence[Results]) -> Results:
-    names = _Known(reports).names
+    known = _Known(reports)
     tries = {
         test: tries
         for test, tries in logged.tries.items()
-        if bare_name(test) not in names and not any(test in results for results in reports)
+        if not known.has(test) and (still_fails(tries) or not any(test in results for results in reports))
     }
     return Results(tries=tries, gaps=[] if any(reports) else logged.gaps, rerun_command=logged.rerun_command)
 
@@ -67,4 +87,4 @@ def unreported(explanation: Explanation, reports: Sequence[Results]) -> Explanat
         findings = [finding for finding in findings if not known.echoed_by(finding)]
     elif best:
         findings.insert(0, best)
-    return Explanation(findings[0] if findings else None, tuple(findings[1:]), tests)
+    return Explanation(findings[0] if findings else None, tuple(findings[1:]), tests, explanation.stopped)

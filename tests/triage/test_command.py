@@ -78,6 +78,19 @@ def test_a_pass_in_one_loose_report_excuses_nothing_in_another():
     assert found(triage(write("a.xml", junit(FAILING)), write("b.xml", junit(GREEN)))[1]) == [(TEST, "new")]
 
 
+def test_hidden_folders_are_read_and_coverage_reports_are_not():
+    write("all/.reports/a.xml", junit(FAILING))
+    write("all/coverage.xml", '<?xml version="1.0" ?>\n<coverage version="7"/>')
+    assert found(triage("all")[1]) == [(TEST, "new")]
+
+
+def test_a_later_folder_may_list_the_first_attempt_again(tmp_path):
+    write_folder(tmp_path / "first", FAILING, commit="c")
+    write_folder(tmp_path / "again", FAILING, commit="c")
+    write_folder(tmp_path / "second", GREEN, {"attempt": 2}, commit="c")
+    assert found(triage("first", "again", "second")[1]) == [(TEST, "flaky")]
+
+
 def test_a_file_named_twice_counts_once():
     assert triage(write("all/a.xml", junit(GREEN)), "all")[1]["tests"]["total"] == 1
 

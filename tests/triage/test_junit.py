@@ -51,6 +51,7 @@ FAILED = case('<failure message="no"/>')
         (case("<rerun/>"), "failed passed"),
         (FAILED + FAILED + case(), "failed failed passed"),
         (case() + FAILED + case(), "passed passed failed"),
+        (case("<failure/>", 'file="a.js"') + case("", 'file="b.js"'), "passed failed"),
         (FAILED + case() + case(), "passed passed failed"),
         (
             case("<error message=\"failed on setup with &quot;worker 'gw0' crashed while running&quot;\"/>"),

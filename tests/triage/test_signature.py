@@ -48,6 +48,7 @@ def test_volatile_parts_do_not_count(template, one, other):
         ("KeyError: '{}'", "conv1", "conv2"),
         ("RuntimeError: expected {}", "int8", "int32"),
         ("OSError: [Errno {}]", "104", "111"),
+        ("exited with {}", "0xC0000005", "0xC0000409"),
         ("HTTP Error {}", "404", "503"),
         ("exited with code {}", "1", "139"),
         ("AssertionError: got {}", "0.5", "nan"),
@@ -76,6 +77,15 @@ def test_bare_asserts_differ_by_their_statement_but_not_by_its_line():
 
 def test_a_generic_message_is_told_apart_by_its_detail():
     assert not same(Error("exited with error", "No module named a"), Error("exited with error", "Segfault"))
+
+
+def test_java_errors_without_a_message_differ_by_their_own_frame():
+    def thrown(frame):
+        trace = f"java.lang.AssertionError\n\tat org.junit.Assert.fail(Assert.java:87)\n\tat {frame}"
+        return Error("java.lang.AssertionError", trace)
+
+    assert same(thrown("a.B.check(B.java:5)"), thrown("a.B.check(B.java:50)"))
+    assert not same(thrown("a.B.check(B.java:5)"), thrown("a.B.load(B.java:5)"))
 
 
 def test_an_error_without_text_matches_nothing():

@@ -21,7 +21,7 @@ from tests.triage.build import (
 from triage.assess import assess
 from triage.config import Config
 from triage.quarantine import Entry
-from triage.records import Cause, Error, Explanation, Outcome, Run, Try
+from triage.records import Cause, Error, Explanation, Finding, Outcome, Run, Try
 
 BOOM, BANG = fail("ValueError: boom at 0x7f01"), fail("KeyError: 'bang'")
 NEW = ("fail", [(TEST, "new", False)])
@@ -303,3 +303,73 @@ def test_one_cause_is_one_group_with_what_it_shares():
         (500, ("only on qnnpack",)),
         (1, ()),
     ]
+
+
+class TestWhatCouldHideAFailure:
+    KNOWN = "tests/test_conv.py::TestConv::test_pad[a]"
+
+    @pytest.mark.parametrize(
+        ("logged", "is_further"),
+        [
+            ("pkg/tests/test_conv.py::TestConv::test_pad[a]", False),
+            ("tests.test_conv.TestConv::test_pad[a]", False),
+            ("tests/test_conv.py::TestConv::test_pad[b]", True),
+            ("tests/test_conv.py::TestPool::test_pad[a]", True),
+            (OTHER, True),
+        ],
+    )
+    def test_a_log_names_a_test_that_the_report_does_not_fail(self, logged, is_further):
+        explanation = log("FAILED", Cause.TEST, tests={logged: [BANG]})
+        _, found = verdicts(change(job({self.KNOWN: [BOOM], OTHER: [PASS]}, explanation=explanation)))
+        assert {test for test, _, _ in found} == {self.KNOWN, *[logged] * is_further}
+
+    def test_a_known_failure_that_stopped_the_runner(self):
+        stopped = job(
+            {TEST: [BOOM], OTHER: [PASS]}, explanation=Explanation(stopped="stopping after 1 failure")
+        )
+        assert verdicts(change(stopped), trunk_of([BOOM])) == ("fail", [(None, "missing", False), *BROKEN[1]])
+
+    def test_a_known_collection_error_that_let_nothing_run(self):
+        nothing = job({"test_a.py": [BOOM]})
+        assert verdicts(change(nothing), [trunk(1, nothing)])[0] == "fail"
+
+    @pytest.mark.parametrize(("first", "status"), [("cancelled", "rerun"), ("failure", "fail")])
+    @pytest.mark.parametrize("second", ["skipped", "neutral"])
+    def test_a_rerun_without_a_signal(self, first, second, status):
+        assert verdicts(change(job(None, first), job(None, second, attempt=2), GREEN))[0] == status
+
+    def test_a_bare_kill_of_something_else(self):
+        def killed(command):
+            finding = Finding(2, "Killed", Cause.CRASH, (command, "Killed"), 1)
+            return job(None, "failure", explanation=Explanation(finding)), GREEN
+
+        base = [trunk(1, *killed("+ make docs"))]
+        assert verdicts(change(*killed("+ make docs")), base)[0] == "pass"
+        assert verdicts(change(*killed("+ make wheel")), base)[0] == "fail"
+
+    def test_a_job_that_fails_every_rerun_is_no_flake(self):
+        def attempts(number):
+            return [
+                job(None, "failure", attempt=n, explanation=log("ld: error")) for n in range(1, number + 1)
+            ]
+
+        runs = [trunk(1, *attempts(1), job(None, "success", attempt=2), GREEN)]
+        assert [verdicts(change(*attempts(n), GREEN), runs)[0] for n in (2, 15)] == ["rerun", "fail"]
+
+    def test_an_old_commit_that_was_run_again_does_not_stand_in(self):
+        again = trunk(3, job({TEST: [BOOM], OTHER: [PASS]}), commit="c1")
+        assert verdicts(failing(BOOM, base="gone"), [*trunk_of([BOOM], [PASS]), again]) == NEW
+
+
+class TestWhatCouldBlameAnInnocentChange:
+    def test_retries_whose_errors_were_not_recorded(self):
+        mute = Try(Outcome.FAILED, errors=(Error(""),))
+        assert verdicts(failing(mute, mute, BOOM), trunk_of([mute, mute, BOOM])) == BROKEN
+
+    def test_a_module_that_can_be_collected_again(self):
+        broken, mended = {"test_a.py": [BOOM]}, {"test_a.py::test_b": [PASS]}
+        assert verdicts(change(job(mended)), [trunk(1, job(broken))]) == ("pass", [])
+        assert verdicts(change(job(broken), job(mended, attempt=2))) == (
+            "pass",
+            [("test_a.py", "flaky", True)],
+        )

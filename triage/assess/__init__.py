@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from datetime import UTC, date, datetime
 
-from triage.assess.census import lost_tests, without_tests
+from triage.assess.census import cut_short, lost_tests, no_test
 from triage.assess.comparison import compare
 from triage.assess.counting import count_tests
 from triage.assess.failures import finished, is_unstable, judged
@@ -12,7 +12,7 @@ from triage.config import Config
 from triage.history import History, open_history
 from triage.history.baseline import Baseline
 from triage.quarantine import Entry, stale
-from triage.records import WAITING, Run
+from triage.records import WAITING, Job, Results, Run
 from triage.report import Report, Status
 from triage.tally import tally
 from triage.wording import listing, short
@@ -46,13 +46,19 @@ def assess(
     failures = [*comparison.failures, *lost_tests(configs, own_shard)]
     for each in configs:
         failures += judged(run, each, baselines[each.config], quarantine, today)
-    failures += without_tests(run, configs, failures, own_shard, expect_tests)
+    failures += list(cut_short(configs, failures, own_shard))
     failures = [finished(failure, settings) for failure in failures]
 
     waiting = [each.job for c in configs for each in c.latest if each.job.conclusion in WAITING]
     statuses = [failure.status for failure in failures]
     statuses += [Status.RERUN for job in waiting if not is_unstable(job, settings)]
     counts, skips = count_tests(configs)
+    untested = (
+        not counts.total and not any(job.has_report for job in run.jobs) and (expect_tests or not run.jobs)
+    )
+    if untested and all(status is Status.PASS for status in statuses):
+        failures.append(no_test(next(iter(run.jobs), Job("run", "run", None, Results()))))
+        statuses.append(Status.FAIL)
     compared = [baselines[each.config] for each in configs if baselines[each.config].commit]
     notes = [
         *run.notes,

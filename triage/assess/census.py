@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from triage.records import Job, Results, Run
+from triage.ids import is_module
+from triage.records import Job, Results
 from triage.report import Failure, Status, Verdict
 from triage.tally import Tally
 from triage.wording import listing
@@ -66,20 +67,21 @@ def lost_tests(configs: Sequence[Tally], own_shard: bool) -> Iterator[Failure]:
             yield from _absent_shards(config, sum(job.config in (config.config, job.name) for job in silent))
 
 
-def without_tests(
-    run: Run, configs: Sequence[Tally], failures: Sequence[Failure], own_shard: bool, expect_tests: bool
-) -> Iterator[Failure]:
-    """No test never passes. Only an empty shard does, and jobs that nobody expects tests of."""
-    spoken_for = {failure.job.config for failure in failures if failure.status is not Status.PASS}
-    spoken_for |= {c.config for c in configs if any(each.is_lost for each in c.latest)}
-    headline, reason = "No test ran", "a run or a report with no test in it never passes"
+def cut_short(configs: Sequence[Tally], failures: Sequence[Failure], own_shard: bool) -> Iterator[Failure]:
+    """Where nothing else blocks a config: that its runner stopped early, or that it ran no test."""
+    blocked = {failure.job.config for failure in failures if failure.status is not Status.PASS}
     for config in configs:
-        reporting = [
+        if config.config in blocked or any(each.is_lost for each in config.latest):
+            continue
+        jobs = [
             each.job for each in config.latest if each.job.has_report and each.job.conclusion != "skipped"
         ]
-        empty_shard = own_shard and not is_whole(config)
-        if reporting and not len(config.results) and config.config not in spoken_for and not empty_shard:
-            yield missing(reporting[0], None, headline, reason)
-    nothing_judged = not failures and not spoken_for and not any(job.has_report for job in run.jobs)
-    if nothing_judged and (expect_tests or not run.jobs):
-        yield missing(next(iter(run.jobs), Job("run", "run", None, Results())), None, headline, reason)
+        is_empty = not config.results.passed and all(map(is_module, config.results.tries))
+        if stopped := next((each for each in config.latest if each.stopped), None):
+            yield missing(stopped.job, None, stopped.stopped, "the tests after the failure never ran")
+        elif jobs and is_empty and (is_whole(config) or not own_shard):
+            yield no_test(jobs[0])
+
+
+def no_test(job: Job) -> Failure:
+    return missing(job, None, "No test ran", "a run or a report with no test in it never passes")

@@ -48,7 +48,7 @@ class Comparison:
         absent = {
             name: baseline
             for name, baseline in baselines.items()
-            if baseline.is_exact and not any(fnmatchcase(name, pattern) for pattern in self._optional)
+            if not any(fnmatchcase(name, pattern) for pattern in self._optional)
         }
         self._absent += absent
         running = {test for config in present for test in ran(config.results)} if absent and final else set()
@@ -68,6 +68,9 @@ def compare(
         if config.config not in lost and is_whole(config):
             comparison.add_config(config, baselines[config.config])
     if not own_shard:
-        absent = sorted(baselines.keys() - {config.config for config in present})
+        # Among the configs of older runs, only those count that ran beside the ones we compare with.
+        compared = {baselines[config.config].commit for config in present} - {None}
+        others = sorted(baselines.keys() - {config.config for config in present})
+        absent = [name for name in others if baselines[name].is_exact or baselines[name].commit in compared]
         comparison.add_absent({name: baselines[name] for name in absent}, present, final=not lost)
     return comparison

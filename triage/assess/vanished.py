@@ -6,10 +6,13 @@ from pathlib import PurePosixPath
 
 from triage.assess.census import missing
 from triage.history.timeline import Roster
-from triage.ids import split
+from triage.ids import is_module, split
 from triage.records import Job, Outcome, Results
 from triage.report import Failure
 from triage.wording import short
+
+_OF_TESTS = re.compile("test|spec", re.IGNORECASE)
+_NOT_CODE = frozenset({".json", ".yml", ".yaml", ".xml", ".txt", ".md", ".csv", ".snap", ".sln", ".csproj"})
 
 
 def ran(results: Results) -> set[str]:
@@ -24,38 +27,54 @@ class ChangedFiles:
     """Tells whether a class is defined in one of the changed files, whichever way its id spells it."""
 
     def __init__(self, paths: Sequence[str]) -> None:
-        self._modules = [_module(path) for path in paths]
-        self._endings = {module[start:] for module in self._modules for start in range(len(module))}
+        self._files = [file for file in map(_path, paths) if file.suffix not in _NOT_CODE]
 
     def define(self, owner: str, source: str = "") -> bool:
-        if source and any(_module(source)[-len(module) :] == module for module in self._modules):
-            return True
-        file = source or owner.partition("::")[0]
-        # An id is relative to some folder of the repository, and may go on with classes inside its file.
-        dotted = tuple(re.split(r"[./\\$]", owner.partition("::")[0]))
-        candidates = {_module(file)} if "/" in file or file.endswith(".py") else set()
-        while dotted:
-            candidates.add(dotted)
-            dotted = dotted[:-1] if dotted[-1][:1].isupper() else ()
-        return not candidates.isdisjoint(self._endings)
+        name = owner.partition("::")[0]
+        if source or name.endswith(".py"):
+            named = _path(source or name)
+            return any(_same_end(named.parts, file.parts) for file in self._files)
+        return any(_may_define(file, name) for file in self._files)
 
 
-def _module(path: str) -> tuple[str, ...]:
-    file = PurePosixPath(path.replace("\\", "/"))
-    return (*file.parent.parts, *file.stem.split("."))
+def _path(text: str) -> PurePosixPath:
+    return PurePosixPath(text.replace("\\", "/"))
+
+
+def _same_end(one: Sequence[str], other: Sequence[str]) -> bool:
+    """Ids, reports and git each give paths from a folder of their own."""
+    return all(a == b for a, b in zip(reversed(one), reversed(other), strict=False))
+
+
+def _may_define(file: PurePosixPath, name: str) -> bool:
+    """By convention, a file is named after its class or module, and a Go folder after its package."""
+    if file.name.endswith("_test.go"):
+        return _same_end(file.parent.parts, _path(name).parts)
+    *outer, last = re.split(r"[./\\]", re.split(r"[$+]", name)[0])
+    is_namesake = _letters(file.stem) in {_letters(last) + ending for ending in ("", "test", "tests")}
+    in_module = file.suffix == ".py" and file.stem in outer[-1:]
+    return (
+        (is_namesake and bool(_OF_TESTS.search(str(file))))
+        or in_module
+        or _same_end(file.parts, _path(name).parts)
+    )
+
+
+def _letters(name: str) -> str:
+    return name.lower().replace("_", "")
 
 
 def vanished(
     job: Job, base: Roster, commit: str, running: Collection[str], changed: ChangedFiles
 ) -> Iterator[Failure]:
     """The tests of each class that ran on the base and runs nothing now, though its file is unchanged."""
-    gone = sorted(base.ran.difference(running))
+    gone = sorted(test for test in base.ran.difference(running) if not is_module(test))
     if not gone:
         return
     owners = {split(test)[0] for test in gone} - {split(test)[0] for test in running}
     lost = {owner for owner in owners if not changed.define(owner, base.sources.get(owner, ""))}
     for test in gone:
-        # A test outside any class is its own: a CTest target, or a module that could not be collected.
+        # A test outside any class is its own, as a CTest target is.
         if (owner := split(test)[0]) in lost and (owner or not changed.define(test)):
             reason = f"it ran on {short(commit)}, and its file is not among the changed files"
             yield missing(job, test, f"{owner or 'The suite'} runs no test now", reason)

@@ -46,7 +46,9 @@ class Baseline:
             if same_commit(other.commit, base) or (other.base and same_commit(other.base, base)):
                 bounds.append(time_of(other))
                 children.add(other.commit)
-        for other in reversed(self._timeline.runs):
+        # A commit's first run places it: an old commit may be run again at any time.
+        first_runs = {other.commit: other for other in reversed(self._timeline.runs)}
+        for other in sorted(first_runs.values(), key=time_of, reverse=True):
             if other.commit not in {run.commit, *children} and all(time_of(other) <= each for each in bounds):
                 return other.commit
         return None

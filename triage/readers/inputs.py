@@ -2,7 +2,7 @@
 
 import re
 import tempfile
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -21,6 +21,8 @@ MAX_ARCHIVE_NESTING = 3
 MAX_FOLDER_NESTING = 100
 
 _LOG_NAME = re.compile(r"[^.]*|.*\.(?:log|txt|out|err)(?:\.\d+)?")
+# Coverage and lint reports often lie beside the test reports. Any other XML may be a broken one of those.
+_OTHER_XML = re.compile(rb"\W*?(?:<[?!][^>]*>\s*)*<(?:coverage|report|checkstyle|project|pmd)[\s>]")
 _REPORT_START = re.compile(rb"\W*<(?:\?xml|testsuite)")
 
 
@@ -56,7 +58,7 @@ class Found:
         if depth > MAX_FOLDER_NESTING:
             raise InputError(f"{name}: nested deeper than the limit of {MAX_FOLDER_NESTING} folders")
         for child in sorted(folder.iterdir()):
-            if not child.name.startswith((".", "__MACOSX")):
+            if not _is_clutter(child):
                 self.add(child, f"{name}/{child.name}", depth + 1, archives)
 
     def _add_file(self, path: Path, name: str, depth: int, archives: int) -> None:
@@ -67,7 +69,9 @@ class Found:
             self.add(path.parent, str(Path(name).parent), depth, archives)
         elif plain_name.endswith(".zip"):
             self._add_archive(path, name, depth, archives)
-        elif plain_name.endswith(".xml") or _starts_like_a_report(path):
+        elif depth and _OTHER_XML.match(_start_of(path)):
+            self.ignored.append(name)
+        elif plain_name.endswith(".xml") or _REPORT_START.match(_start_of(path)):
             self.reports[name] = path
         elif depth == 0 or _LOG_NAME.fullmatch(plain_name):
             self.logs[name] = path
@@ -84,9 +88,18 @@ class Found:
         self.add(target, name, depth + 1, archives + 1)
 
 
-def _starts_like_a_report(path: Path) -> bool:
+def _start_of(path: Path) -> bytes:
     with path.open("rb") as file:
-        return bool(_REPORT_START.match(file.read(256)))
+        return file.read(1024)
+
+
+def _is_clutter(path: Path) -> bool:
+    """What git, macOS, virtual environments and caches leave in a folder."""
+    if not path.is_dir():
+        return path.name.startswith(".")
+    return path.name in (".git", "__MACOSX") or any(
+        (path / mark).exists() for mark in ("pyvenv.cfg", "CACHEDIR.TAG")
+    )
 
 
 @contextmanager
@@ -110,16 +123,21 @@ def merge(runs: Sequence[Run]) -> Run:
                 f"run {first.id} tested {first.commit} and run {other.id} tested {other.commit}; "
                 "only the folders of one commit can be judged together"
             )
-    seen: Counter[tuple[str, str, int]] = Counter()
+    seen: dict[tuple[str, str, int], list[Job]] = defaultdict(list)
     jobs = []
     for job in (job for run in runs for job in run.jobs):
-        key = (job.config, job.name, job.attempt)
-        seen[key] += 1
-        # Namesakes are separate jobs: neither is a rerun of the other.
-        jobs.append(job if seen[key] == 1 else replace(job, name=f"{job.name} #{seen[key]}"))
+        # A later folder may list an attempt again. Any other namesake is a job of its own, and no rerun.
+        namesakes, content = seen[job.config, job.name, job.attempt], replace(job, log=None)
+        if content not in namesakes:
+            namesakes.append(content)
+            jobs.append(job if len(namesakes) == 1 else replace(job, name=f"{job.name} #{len(namesakes)}"))
+    based = next((run for run in runs if run.base), first)
     return replace(
         first,
         jobs=tuple(jobs),
+        base=based.base,
+        ancestors=based.ancestors,
+        changed_files=tuple(dict.fromkeys(path for run in runs for path in run.changed_files)),
         pull_request=next((run.pull_request for run in runs if run.pull_request is not None), None),
         notes=tuple(note for run in runs for note in run.notes),
     )

@@ -6,9 +6,18 @@ from operator import add
 
 from msgspec.structs import replace
 
+from triage.ids import split
 from triage.readers.junit.cases import FAILURE_TAGS, Case, Child, error_of, seconds, tries_of
 from triage.readers.junit.plain_passes import Stretch
-from triage.readers.junit.producers import PYTEST, Producer, is_python, node_id, recognise, resolve_repeats
+from triage.readers.junit.producers import (
+    PYTEST,
+    Producer,
+    Repeats,
+    is_python,
+    node_id,
+    recognise,
+    resolve_repeats,
+)
 from triage.records import Results, Try
 
 _LABELS = frozenset({"backend", "op", "known_defect"})
@@ -24,6 +33,7 @@ class Suite:
         self.children: list[Child] = []
         self._prefixes: dict[str, str] = {}
         self._repeats: dict[str, list[list[Try]]] = {}
+        self._namesakes: set[str] = set()
 
     def add(self, case: Case) -> None:
         tries = tries_of(case)
@@ -34,6 +44,9 @@ class Suite:
         test = self._id(case.attributes)
         if test in self.results:
             self._repeats.setdefault(test, [self.results.tries_of(test)]).append(tries)
+            file = case.attributes.get("file")
+            if file and self.results.sources.get(split(test)[0], file) != file:
+                self._namesakes.add(test)
             return
         for attempt in tries:
             self.results.add(test, attempt)
@@ -61,11 +74,11 @@ class Suite:
             attributes.get("classname", ""),
             attributes.get("file", ""),
         )
-        if classname == name:
+        if classname == name and self.producer.repeats is not Repeats.NAMESAKES:
             return name
         if not classname and self.producer is PYTEST:
             return node_id(name, file)  # A module that was skipped or could not be collected.
-        return self._prefix(classname, file) + name
+        return self._prefix("" if classname == name else classname, file) + name
 
     def _prefix(self, classname: str, file: str) -> str:
         """The start of the ids of that class's tests."""
@@ -84,7 +97,8 @@ class Suite:
         uncounted = self.attributes.get("tests", str(elements)) != str(elements)
         for test, repeats in self._repeats.items():
             results.passed.pop(test, None)
-            results.tries[test] = resolve_repeats(repeats, self.producer.repeats, uncounted)
+            meaning = Repeats.NAMESAKES if test in self._namesakes else self.producer.repeats
+            results.tries[test] = resolve_repeats(repeats, meaning, uncounted)
         results.errors += [error_of(child) for child in self.children if child.tag in FAILURE_TAGS]
         if len(results) == 1:
             self._lend_output()

@@ -9,7 +9,7 @@ from qtest.defects import ENGINES
 from qtest.operators.census import listed, reached
 from qtest.operators.tables import all_operators
 
-# PyTorch's own tests are not in its wheel, so these counts of what they call in 2.13 are stated, not measured.
+# PyTorch's tests are not in its wheel, so these counts of what they call are stated, not measured here.
 PEER = "PyTorch's test/quantization, stated for 2.13 (called, whether checked or not)"
 PEER_COUNTS = {
     ("quantized", None): 117,

@@ -10,9 +10,9 @@ import sys
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import cycle
+from itertools import cycle, groupby
 from typing import Any
 
 import torch
@@ -92,6 +92,17 @@ def _quietly(trial: Trial) -> str | None:
     return first_catch(trial)
 
 
+def _sound(candidates: Iterable[Trial]) -> Iterator[Trial]:
+    """Leaves out an overload if wrapping its right kernel already fails a sample, as that is no catch."""
+    for name, group in groupby(candidates, key=lambda trial: trial.fault.overload.name()):
+        first, *others = group
+        control = replace(first, fault=replace(first.fault, wrong=lambda right, arguments: right(arguments)))
+        if isolated(partial(_quietly, control)):
+            print(f"left out, since its control fails: {name}", file=sys.stderr)
+        else:
+            yield from (first, *others)
+
+
 def _share(count: int, total: int) -> str:
     return f"{count} of {total} ({count / total:.1%})"
 
@@ -100,7 +111,7 @@ def measure() -> Iterable[Figure]:
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     catches: dict[str, list[str | None]] = defaultdict(list)
-    for trial in list(trials()):
+    for trial in _sound(list(trials())):
         axis = isolated(partial(_quietly, trial))
         catches[trial.fault.kind].append(axis)
         if axis is None:

@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 Arguments = dict[str, Any]
 Kernel = Callable[[Arguments], Any]
 
-DISPATCH_KEYS = ("QuantizedCPU", "CPU", "CompositeExplicitAutograd", "CompositeImplicitAutograd")
+DISPATCH_KEYS = ("QuantizedCPU", "CPU", "MkldnnCPU")
 VECTOR = 16
 
 # Arguments that are not meant to change any value that a quantized CPU kernel returns.
@@ -46,7 +46,7 @@ class Fault:
                 busy.clear()
 
         has = partial(torch._C._dispatch_has_kernel_for_dispatch_key, name)
-        keys = [key for key in DISPATCH_KEYS[:2] if has(key)] or ["QuantizedCPU", "CPU"]
+        keys = [key for key in DISPATCH_KEYS if has(key)] or DISPATCH_KEYS[:2]
         for key in keys[:1] if self.overload.namespace == "aten" else keys:
             right = torch.library.get_kernel(self.overload, key)
             library.impl(self.overload, partial(kernel, right), key, with_keyset=True, allow_override=True)

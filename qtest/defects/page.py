@@ -18,8 +18,8 @@ qtest defects                                 # all of them
 qtest defects conv_pickle --format json       # some of them, by id
 ```
 
-Each defect is replayed in a process of its own, on each of its backends, after a control: the same code without
-the trigger, which must pass. The exit code is 0 whatever is found.
+Each defect is replayed in a process of its own, on each of its backends, after a control: the same code
+without the trigger, which must pass. The exit code is 0 whatever is found.
 
 | Status | Meaning |
 |---|---|
@@ -35,9 +35,10 @@ The JSON is a list of objects with `id`, `op`, `backends`, `summary`, `reproduce
 
 ## What a record excuses
 
-A record lets a failure through only if the operator, backend, sample and symptom are those that it names, the
-torch release is in its range, and its replay reproduces on the same machine. Everything else still fails, so a
-check returns by itself once torch is fixed. [Operators](operators.md#known-defects) shows how to add a record.
+A record lets a failure through only if the operator, backend, sample and symptom are those that it names,
+the torch release is in its range, and its replay reproduces on the same machine. Everything else still
+fails, so a check returns by itself once torch is fixed.
+[Operators](operators.md#known-defects) shows how to add a record.
 """
 AREAS = {"kernels": "Kernels and modules", "passes": "Passes and tools"}
 

@@ -24,6 +24,8 @@ class Defect:
     ``op``, ``condition``, ``cpu`` and ``workaround`` are for readers. The operator suites go by
     ``operators``, which are shell patterns over record names, and by ``when``, which sees each
     `qtest.operators.Case`. A defect that ``corrupts`` memory has its samples run in a throwaway child.
+
+    ``needs`` names a module of an optional package that the replay uses. It is imported before the fork.
     """
 
     id: str
@@ -41,11 +43,14 @@ class Defect:
     operators: tuple[str, ...] = ()
     when: Callable[[Any], object] | None = None
     corrupts: bool = False
+    needs: str = ""
 
     def __post_init__(self) -> None:
         for field in ("summary", "backends", "condition", "symptoms"):
             if not getattr(self, field):
                 raise ValueError(f"defect {self.id} has no {field}")
+        if unknown := set(self.backends) - set(ENGINES):
+            raise ValueError(f"defect {self.id} names {sorted(unknown)}, which are not among {ENGINES}")
         if bool(self.operators) != bool(self.when):
             raise ValueError(f"defect {self.id} needs both `operators` and `when` to excuse samples")
 

@@ -5,6 +5,7 @@ import warnings
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cache, partial
+from importlib import import_module
 
 import torch
 
@@ -33,6 +34,11 @@ class Finding:
 def replay(defect: Defect, engine: str) -> Finding:
     if engine not in torch.backends.quantized.supported_engines:
         return Finding(Status.UNAVAILABLE, f"this build of torch has no {engine} engine")
+    if defect.needs:
+        try:
+            import_module(defect.needs)
+        except ModuleNotFoundError as error:
+            return Finding(Status.UNAVAILABLE, str(error))
     with Worker(partial(_attempt, defect, engine)) as child:
         answers = child.map([False, True])
     control, failure = (Failure.of(each) if isinstance(each, Crashed) else each for each in answers)

@@ -20,7 +20,7 @@ class FixedDefect(UserWarning):
 def replay_test(defects: Sequence[Defect]) -> Callable[..., None]:
     """A test method with a case for each defect on each of its backends."""
     cases = [
-        subtest((defect, engine), name=f"{defect.id}_{engine}", decorators=[getattr(pytest.mark, engine)])
+        subtest((defect, engine), name=f"{defect.id}_{engine}", decorators=_marks(defect, engine))
         for defect in defects
         for engine in defect.backends
     ]
@@ -33,8 +33,12 @@ def replay_test(defects: Sequence[Defect]) -> Callable[..., None]:
     return test_replay
 
 
+def _marks(defect: Defect, engine: str) -> list[pytest.MarkDecorator]:
+    return [getattr(pytest.mark, engine), *[pytest.mark.torchao] * defect.needs.startswith("torchao")]
+
+
 def check_record(defect: Defect, engine: str) -> None:
-    """An expected failure while the defect is there. It passes once it is gone, with a warning if that is news."""
+    """An expected failure while the defect is there, and a pass, with a warning, once it is gone."""
     __tracebackhide__ = True
     qtest.label(op=defect.op, backend=engine)
     finding, version = replay(defect, engine), torch.__version__

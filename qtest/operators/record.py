@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from qtest.defects.record import Defect
+from qtest.defects.record import ENGINES, Defect
 from qtest.defects.symptoms import Symptom
 from qtest.operators.draw import QPARAMS, SHAPES, Setting
 from qtest.operators.layouts import LAYOUTS
@@ -110,6 +110,9 @@ class Operator:
                 raise ValueError(
                     f"{self.name}: `without` names {entry!r}, which is no shape, qparams or layout"
                 )
+        for engine in self.backends or ():
+            if engine not in ENGINES:
+                raise ValueError(f"{self.name}: `backends` names {engine!r}, which is none of {ENGINES}")
         signature = inspect.signature(self.sample)
         for options in self.variants:
             try:
@@ -121,7 +124,7 @@ class Operator:
 
     @property
     def label(self) -> str:
-        """The name as a part of a test's. Torch has both ``add.out`` and ``add_out``, which must stay apart."""
+        """The name as part of a test's. Torch has both ``add.out`` and ``add_out``, which must differ."""
         return self.name.replace(".", "__" if "::" in self.name else "_").replace("::", "_")
 
     def is_on(self, engine: str) -> bool:

@@ -55,7 +55,7 @@ _PYTEST_STATEMENT = re.compile(r"^> +(\S.*)", re.MULTILINE)
 _PYTHON_STATEMENT = re.compile(r'^  File ".*", line \d+, in .*\n    (\S.*)', re.MULTILINE)
 # The innermost frame of the JVM or .NET that is not the test framework's or the platform's.
 _OWN_FRAME = re.compile(
-    r"^\s*at (?!(?:java|jdk|sun|kotlin|scala|junit|System|NUnit|Xunit)\b|org\.(?:junit|testng|opentest4j))"
+    r"^[ \t]*at (?!(?:java|jdk|sun|kotlin|scala|junit|System|NUnit|Xunit)\b|org\.(?:junit|testng|opentest4j))"
     r"([\w.]+)[\w$.<>]*\(",
     re.MULTILINE,
 )
@@ -102,7 +102,7 @@ def lines_of(text: str) -> list[str]:
 
 
 def _digest(lines: Iterable[str]) -> str:
-    text = "\n".join(map(normalise, lines))
+    text = "\n".join(filter(None, map(normalise, lines)))
     return f"{crc32(text.encode(errors='replace')):08x}" if text else ""
 
 
@@ -110,7 +110,7 @@ def signature(error: Error) -> Signature:
     head, *body = lines_of(error.message) or [""]
     statements = _PYTEST_STATEMENT.findall(error.detail) or _PYTHON_STATEMENT.findall(error.detail)
     if not body and not statements:
-        body = [line for line in lines_of(error.detail) if line not in head and head not in line]
+        body = [line.rpartition(head or "\n")[2] for line in lines_of(error.detail) if line not in head]
     statements = statements or _OWN_FRAME.findall(error.detail)[:1]
     # pytest prefixes a plain assert with its type in some places and not in others.
     text = normalise(head.replace("AssertionError: assert ", "assert ", 1))

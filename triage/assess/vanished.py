@@ -27,14 +27,19 @@ class ChangedFiles:
     """Tells whether a class is defined in one of the changed files, whichever way its id spells it."""
 
     def __init__(self, paths: Sequence[str]) -> None:
-        self._files = [file for file in map(_path, paths) if file.suffix not in _NOT_CODE]
+        self._files = [file for file in map(_path, paths) if file.suffix not in ("", *_NOT_CODE)]
 
     def define(self, owner: str, source: str = "") -> bool:
         name = owner.partition("::")[0]
         if source or name.endswith(".py"):
             named = _path(source or name)
-            return any(_same_end(named.parts, file.parts) for file in self._files)
-        return any(_may_define(file, name) for file in self._files)
+            depth = 0 if source else len(named.parts)  # An id starts at the repository's root, or below it.
+            return any(
+                len(file.parts) >= depth and _same_end(named.parts, file.parts) for file in self._files
+            )
+        return any(
+            _may_define(file, name) or _may_define(file, owner.rpartition("::")[2]) for file in self._files
+        )
 
 
 def _path(text: str) -> PurePosixPath:

@@ -40,7 +40,7 @@ class Baseline:
         if run.ancestors:
             return next(filter(None, map(self._find, run.ancestors)), None)
         # Without ancestry, time decides. Runs of the base in other configs, or of its children, bound it.
-        bounds = [run.time] if run.time else []
+        bounds = [run.time] if run.time and all(other.time for other in history.runs) else []
         children = set()
         for other in history.runs:
             if same_commit(other.commit, base) or (other.base and same_commit(other.base, base)):

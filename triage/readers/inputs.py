@@ -22,7 +22,7 @@ MAX_FOLDER_NESTING = 100
 
 _LOG_NAME = re.compile(r"[^.]*|.*\.(?:log|txt|out|err)(?:\.\d+)?")
 # Coverage and lint reports often lie beside the test reports. Any other XML may be a broken one of those.
-_OTHER_XML = re.compile(rb"\W*?(?:<[?!][^>]*>\s*)*<(?:coverage|report|checkstyle|project|pmd)[\s>]")
+_OTHER_XML = re.compile(rb"\W*?(?:<[?!][^>]*>\s*)*<(?:coverage|report|checkstyle|project|pmd)[\s/>]")
 _REPORT_START = re.compile(rb"\W*<(?:\?xml|testsuite)")
 
 
@@ -125,10 +125,13 @@ def merge(runs: Sequence[Run]) -> Run:
             )
     seen: dict[tuple[str, str, int], list[Job]] = defaultdict(list)
     jobs = []
-    for job in (job for run in runs for job in run.jobs):
+    listed = [job for run in runs for job in run.jobs]
+    concluded = {(job.config, job.name, job.attempt) for job in listed if job.conclusion}
+    for job in listed:
+        key = (job.config, job.name, job.attempt)
         # A later folder may list an attempt again. Any other namesake is a job of its own, and no rerun.
-        namesakes, content = seen[job.config, job.name, job.attempt], replace(job, log=None)
-        if content not in namesakes:
+        namesakes, content = seen[key], replace(job, log=None)
+        if content not in namesakes and (job.conclusion or key not in concluded):
             namesakes.append(content)
             jobs.append(job if len(namesakes) == 1 else replace(job, name=f"{job.name} #{len(namesakes)}"))
     based = next((run for run in runs if run.base), first)

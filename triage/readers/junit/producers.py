@@ -62,8 +62,8 @@ def node_id(classname: str, file: str) -> str:
         return file + classname[len(module) :].replace(".", "::")
     if "/" in classname or ".py::" in classname:
         return classname
-    if file.endswith(".py") and classname.isidentifier() and classname[0].isupper():
-        return f"{file}::{classname}"
+    if classname.isidentifier() and classname[0].isupper():
+        return f"{file}::{classname}" if file.endswith(".py") else classname
     parts = classname.split(".")
     end = len(parts)
     while end > 1 and parts[end - 1].lstrip("_")[:1].isupper():

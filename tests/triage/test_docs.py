@@ -29,3 +29,10 @@ def test_the_quarantine_entry():
     Path("run.json").write_text(json.dumps({"id": "1", "commit": "c", "jobs": jobs}))
     code, document = triage(".")
     assert (code, document["failures"][0]["verdict"]) == (0, "quarantined")
+
+
+def test_the_configuration(tmp_path):
+    Path("qtest.toml").write_text(blocks("docs/configuration.md", "toml")[0])
+    run = write_folder(tmp_path / "run", {"test_a": None}, {"conclusion": "failure", "log": "job.log"})
+    (run / "job.log").write_text("Checking out a seat\nno licence seat is free\n")
+    assert triage(run)[1]["failures"][0]["verdict"] == "infra"

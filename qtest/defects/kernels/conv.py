@@ -1,6 +1,7 @@
 """Known defects of the convolution kernels and modules."""
 
 import io
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -265,7 +266,7 @@ def _clipped_to_input_range(**arguments: Any) -> Close:
     x: Tensor = arguments["x"]
     exact = DynamicConv(Conv(x.ndim - 2, "output_padding" in arguments)).reference(**arguments)
     _, lowest, highest = grid(x.real, arguments["reduce_range"])
-    return Close(np.clip(exact.real, lowest, highest), exact.error)
+    return replace(exact, real=np.clip(exact.real, lowest, highest))
 
 
 @defect(

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from qtest.operators import ROUNDING, Arguments, Close, Draw, Operator, Tensor
+from qtest.operators.tables.builders import float32_error
 from qtest.operators.tables.dynamic_linear import dynamic
 from qtest.operators.tables.fusions import Dynamic
 from qtest.operators.tables.layers import CONVS, TRANSPOSED_CONVS, Conv
@@ -29,8 +30,11 @@ class DynamicConv(Dynamic):
         x, weight = arguments["x"].real, arguments["weight"]
         step, _, _ = grid(x, arguments["reduce_range"])
         exact = super().reference(**arguments)
+        steps = np.asarray(exact.real) / step
         # Engines round the bias to the unit of the accumulator, which here depends on the input.
-        return replace(exact, error=np.add(exact.error, step * (ROUNDING + np.max(weight.scale) / 2)))
+        reach = ROUNDING + np.asarray(exact.error) / step + np.max(weight.scale) / 2
+        lowest, highest = np.ceil(steps - reach) * step, np.floor(steps + reach) * step
+        return Close((lowest + highest) / 2, (highest - lowest) / 2 + float32_error(255 * step))
 
 
 def dynamic_conv(layer: Conv) -> Operator:

@@ -24,15 +24,20 @@ UNUSED_QPARAMS = [name for name in QPARAMS if name != "ordinary"]
 
 @dataclass(frozen=True)
 class Recurrent:
-    """One kind of cell, with int8 weights or with ``half`` ones.
+    """One kind of cell, and the arithmetic of its products.
 
+    That is "int8" for dynamic quantization, "float16" for such weights, and "float32" for reference modules.
     ``weights`` and ``biases`` alternate between input and hidden, for each layer and direction in turn.
     """
 
     name: str
     cell: recurrent.Cell
     gates: int
-    half: bool = False
+    arithmetic: str = "int8"
+
+    @property
+    def half(self) -> bool:
+        return self.arithmetic == "float16"
 
     @property
     def state_source(self) -> str:
@@ -75,11 +80,10 @@ class Recurrent:
 
         def linear(weight: Tensor, bias: Tensor) -> recurrent.Linear:
             def apply(rows: Array) -> Array:
-                if self.half:
-                    return np.asarray(rows @ as_half(weight.real).T + bias.real)
-                rounded, doubt = on_grid(rows, reduce_range)
-                ties.append(doubt.any())
-                return np.asarray(rounded @ weight.real.T + bias.real)
+                if self.arithmetic == "int8":
+                    rows, doubt = on_grid(rows, reduce_range)
+                    ties.append(doubt.any())
+                return np.asarray(rows @ (as_half(weight.real) if self.half else weight.real).T + bias.real)
 
             return apply
 
@@ -142,6 +146,7 @@ KINDS = [
     Recurrent("rnn_tanh", recurrent.rnn_tanh, 1),
     Recurrent("rnn_relu", recurrent.rnn_relu, 1),
 ]
+NETWORKS = [replace(kind, arithmetic=each) for kind in (LSTM, GRU) for each in ("int8", "float16")]
 
 CELL_VARIANTS: list[Arguments] = [
     {"per_channel": True},
@@ -228,7 +233,7 @@ def _legacy_sample(draw: Draw, **options: Any) -> Arguments:
 
 OPERATORS = [
     *(cell(kind) for kind in KINDS),
-    *(network(replace(kind, half=half)) for kind in (LSTM, GRU) for half in (False, True)),
+    *(network(kind) for kind in NETWORKS),
     *(packed_network(kind) for kind in (LSTM, GRU)),
     replace(
         network(LSTM),

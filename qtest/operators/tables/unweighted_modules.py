@@ -21,7 +21,7 @@ from qtest.operators.tables import (
     quantize,
     resampling,
 )
-from qtest.operators.tables.modules import RESTORE, ROUTES
+from qtest.operators.tables.saving import RESTORE, ROUTES
 from qtest.operators.tables.packed import MOST_SETTINGS
 
 KERNELS = {

@@ -1,5 +1,8 @@
 """Small models of real architectures, written as their users would write them."""
 
+# Calling a module gives Any, and TorchScript needs each forward to say that it returns a tensor.
+# mypy: warn-return-any=False
+
 import math
 from collections.abc import Callable
 from functools import partial

@@ -77,6 +77,9 @@ def assert_reduced_range(stages: Stages) -> None:
     With more they saturate, but only on a CPU without VNNI. Their input shows the fault on any CPU.
     """
     for call in kernel_calls(stages.lowered, stages.inputs):
+        # The dispatcher leaves out reduce_range, the third argument, when it has its default of False.
+        if call.name in ("linear_dynamic", "linear_relu_dynamic") and True not in call.arguments[2:]:
+            _fail(f"reduce_range is broken: {call.name} was not asked for it", stages.lowered)
         if call.name.startswith(("conv", "linear")) and call.operand.is_quantized:
             highest = int(call.operand.int_repr().max())
             if highest > _SEVEN_BITS + _CARRIED_ERROR:

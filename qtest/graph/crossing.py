@@ -79,6 +79,8 @@ def _checks(flow_name: str, case: ModelCase, stages: Stages) -> Iterator[Check]:
     assert kernels is not None, f"{case.name} does not apply to {flow_name}"
     yield lambda: assertions.assert_preserves_float(stages.original, stages.prepared, stages.inputs)
     yield lambda: assertions.assert_close_to_float(stages, case.sqnr)
+    if qconfigs.reduces_range():
+        yield lambda: assertions.assert_reduced_range(stages)
     if flow_name in STATIC:
         yield from _static_checks(flow_name, stages, kernels, case.steps)
     else:
@@ -97,8 +99,6 @@ def _static_checks(flow_name: str, stages: Stages, kernels: str, steps: int) -> 
     yield lambda: assertions.assert_kernels(stages, f"quantize {kernels} {last}")
     if not (flow_name.startswith("script") and "_scalar" in kernels):  # It warns that it has no reference.
         yield lambda: assertions.assert_matches_reference(stages, steps)
-    if qconfigs.reduces_range():
-        yield lambda: assertions.assert_reduced_range(stages)
 
 
 def _dynamic_kernels(flow_name: str, kernels: str) -> str:

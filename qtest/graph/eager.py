@@ -89,9 +89,9 @@ class _Rounding(nn.Module):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         along_first_axis = (-1,) + (1,) * (x.dim() - 1)
         scale, zero_point = self.scale.view(along_first_axis), self.zero_point.view(along_first_axis)
-        rounded: torch.Tensor = (
-            (x / scale + zero_point).round().clamp(self.low, self.high) - zero_point
-        ) * scale
+        # The largest symmetric weight is a tie, which only the reciprocal settles as the kernels do.
+        integers = (x * (1 / scale) + zero_point).round().clamp(self.low, self.high)
+        rounded: torch.Tensor = (integers - zero_point) * scale
         return rounded
 
 

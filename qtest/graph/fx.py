@@ -9,6 +9,7 @@ from torch import fx, nn
 from torch.ao import quantization as tq
 from torch.ao.quantization import quantize_fx
 from torch.ao.quantization.backend_config import get_native_backend_config
+from torch.ao.quantization.fx.utils import assert_and_get_unique_device
 
 from qtest.graph import qconfigs
 from qtest.graph.stages import Inputs, Stages, calibrate
@@ -66,4 +67,5 @@ def _convert(model: nn.Module, inputs: Inputs, prepared: fx.GraphModule, options
     }
     reference = quantize_fx.convert_to_reference_fx(copy.deepcopy(prepared), **shared)
     lowered = quantize_fx.convert_fx(copy.deepcopy(prepared), **shared)
+    assert_and_get_unique_device.cache_clear()  # It would keep every model alive, and slow each later test.
     return Stages(inputs, model, prepared, reference, lowered)

@@ -16,19 +16,23 @@ from qtest.graph.stages import Inputs, fresh, tensors
 
 @dataclass(frozen=True)
 class KernelCall:
-    """A call and its first argument.
+    """A call and its arguments.
 
     The name is that of a `quantized::` operator or a quantized RNN, or `quantize`, or `dequantize`,
     or `float` for whatever first computes with the tensor that was dequantized last.
     """
 
     name: str
-    operand: Any
+    arguments: tuple[Any, ...]
+
+    @property
+    def operand(self) -> Any:
+        return self.arguments[0]
 
 
 class _Recorder(TorchDispatchMode):
     def __init__(self, inputs: Inputs) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.computed = tensors(inputs)
         self.calls: list[KernelCall] = []
         self.dequantized: torch.Tensor | None = None
@@ -37,14 +41,14 @@ class _Recorder(TorchDispatchMode):
         result = func(*_with_tensors_restored(func, args), **(kwargs or {}))
         namespace, _, name = func._schema.name.partition("::")
         if namespace == "quantized" or name in ("quantized_lstm", "quantized_gru"):
-            self.calls.append(KernelCall(name, args[0]))
+            self.calls.append(KernelCall(name, args))
         elif name == "quantize_per_tensor":
-            self.calls.append(KernelCall("quantize", args[0]))
+            self.calls.append(KernelCall("quantize", args))
         elif name == "dequantize" and self._is_quantized_activation(args[0]):
-            self.calls.append(KernelCall("dequantize", args[0]))
+            self.calls.append(KernelCall("dequantize", args))
             self.dequantized = result
         elif any(tensor is self.dequantized for tensor in tensors(args)):
-            self.calls.append(KernelCall("float", self.dequantized))
+            self.calls.append(KernelCall("float", args))
             self.dequantized = None
         self.computed += tensors(result)
         return result
@@ -65,6 +69,7 @@ def _with_tensors_restored(func: Any, args: Any) -> list[Any]:
 def kernel_calls(model: nn.Module, inputs: Inputs) -> list[KernelCall]:
     """Run the model and list its quantized kernels in order."""
     arguments = fresh(inputs)
-    with torch.no_grad(), _Recorder(arguments) as recorder:
+    recorder = _Recorder(arguments)
+    with torch.no_grad(), recorder:
         model(*arguments)
     return recorder.calls

@@ -40,6 +40,7 @@ TRIGGERS = (
     Trigger("reference_conv_ignores_padding_mode", _FX_STATIC, "conv?d_reflect*"),
     Trigger("fx_scalar_ops_break_reduce_range", "*", "scalars_between_conv2d"),
     Trigger("fixed_qparams_break_reduce_range", "*", "sigmoid_between_conv2d"),
+    Trigger("fx_dynamic_onednn_full_range", "fx_dynamic", "f_linear*"),
     Trigger("jit_folds_bn_into_shared_conv", _SCRIPT_STATIC, "called_twice_once_with_bn_conv2d"),
     Trigger("jit_traced_shared_bn", "script_traced", "bn_shared_conv2d"),
     Trigger("jit_interpolate_runs_every_branch", "script_static", "interpolate_nearest"),

@@ -122,6 +122,14 @@ def test_eight_bit_activations_break_the_reduced_range():
         assertions.assert_reduced_range(stages)
 
 
+def test_dynamic_kernel_must_be_asked_to_reduce_its_range():
+    stages = eager.dynamic(three_layers(), narrowing_batches(16, 4))
+    assertions.assert_reduced_range(stages)
+    stages.lowered[1].version = 3  # As if loaded from an old state dict.
+    with pytest.raises(AssertionError, match="linear_dynamic was not asked for it"):
+        assertions.assert_reduced_range(stages)
+
+
 @pytest.mark.parametrize(
     "expected, actual, decibels",
     [

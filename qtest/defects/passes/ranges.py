@@ -1,6 +1,7 @@
 """Known ways in which a model leaves the 7 bits that `reduce_range` promises to its convolutions."""
 
 import torch
+import torch.nn.functional as F
 
 from qtest.defects import defect
 from qtest.defects.passes.checks import BREAKS_REDUCED_RANGE, NOISE, pointwise, through
@@ -37,3 +38,18 @@ def fixed_qparams_break_reduce_range(trigger: bool) -> None:
     """Operators with fixed output parameters use all 8 bits, so the next convolution saturates."""
     between = torch.sigmoid if trigger else torch.relu
     assert_reduced_range(through("eager_static", Net(lambda m, x: m.a(between(x)), a=pointwise())))
+
+
+@defect(
+    op="FX: convert_fx",
+    backends=("onednn",),
+    condition="F.linear is quantized dynamically.",
+    symptom=(BREAKS_REDUCED_RANGE, *NOISE),
+    cpu=_SATURATES,
+    workaround="Use nn.Linear, which always reduces the range.",
+)
+def fx_dynamic_onednn_full_range(trigger: bool) -> None:
+    """convert_fx does not ask onednn's dynamic kernel to reduce its range, so it saturates."""
+    torch.backends.quantized.engine = "onednn" if trigger else "x86"
+    net = Net(lambda m, x: F.linear(x, m.weight, None), weight=torch.randn(6, 4))
+    assert_reduced_range(through("fx_dynamic", net, (8, 4)))

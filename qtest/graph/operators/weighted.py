@@ -96,20 +96,20 @@ def _other_convolutions() -> Iterator[ModelCase]:
 
 
 def _other_spellings() -> Iterator[ModelCase]:
-    def integers(*tensors: Any) -> Any:
-        return F.conv1d(*tensors, 2, 1, 3, 1)
+    def integers(x: Any, weight: Any, bias: Any) -> Any:
+        return F.conv1d(x, weight, bias, 2, 1, 3, 1)
 
-    def transposed_integers(*tensors: Any) -> Any:
-        return F.conv_transpose1d(*tensors, 2, 4, 1, 1, 3)
+    def transposed_integers(x: Any, weight: Any, bias: Any) -> Any:
+        return F.conv_transpose1d(x, weight, bias, 2, 4, 1, 1, 3)
 
-    def keywords(*tensors: Any) -> Any:
-        return F.conv2d(*tensors, stride=(2, 1), padding=(0, 1), dilation=(1, 2), groups=2)
+    def keywords(x: Any, weight: Any, bias: Any) -> Any:
+        return F.conv2d(x, weight, bias, stride=(2, 1), padding=(0, 1), dilation=(1, 2), groups=2)
 
-    def defaults(*tensors: Any) -> Any:
-        return F.conv2d(*tensors, stride=(2, 1))
+    def defaults(x: Any, weight: Any, bias: Any) -> Any:
+        return F.conv2d(x, weight, bias, stride=(2, 1))
 
-    def transposed_relu(*tensors: Any) -> Any:
-        return F.relu(F.conv_transpose2d(*tensors, (1, 1), (0, 0), (0, 0), 1, (1, 1)))
+    def transposed_relu(x: Any, weight: Any, bias: Any) -> Any:
+        return F.relu(F.conv_transpose2d(x, weight, bias, (1, 1), (0, 0), (0, 0), 1, (1, 1)))
 
     yield _functional("f_conv1d_ints", "conv1d", integers, (6, 4, 2))
     yield _functional(

@@ -5,7 +5,7 @@ import pytest
 from qtest import instantiate_backend_tests
 from qtest.graph.architectures import ARCHITECTURES, EMBEDDING
 from qtest.graph.crossing import cross
-from qtest.graph.operators import OPERATORS
+from qtest.graph.operators import OPERATORS, WEIGHTED, WEIGHTLESS
 from qtest.graph.topologies import TOPOLOGIES
 from suites.passes.tables import DYNAMIC_MODELS, DYNAMIC_OPERATORS, DYNAMIC_TOPOLOGIES, each_case
 
@@ -18,8 +18,13 @@ class TestQuantizeEagerOps:
     def test_static(self, flow, case):
         cross(flow, case)
 
-    @each_case("eager_qat", OPERATORS)
+    @each_case("eager_qat", WEIGHTED)
     def test_qat(self, flow, case):
+        cross(flow, case)
+
+    @pytest.mark.nightly
+    @each_case("eager_qat", WEIGHTLESS)
+    def test_qat_weightless(self, flow, case):
         cross(flow, case)
 
     @each_case("eager_dynamic", DYNAMIC_OPERATORS)

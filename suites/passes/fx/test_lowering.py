@@ -133,13 +133,6 @@ class TestQuantizeFx:
         model.w.data = model.w.half().float()
         assert_preserves_float(model, lowered, (x,))
 
-    def test_dynamic_range_is_reduced_for_fbgemm(self, backend):
-        stages = fx.dynamic(functional_linear(), [(rows(),)])
-        (kernel,) = stages.lowered.graph.find_nodes(
-            op="call_function", target=torch.ops.quantized.linear_dynamic
-        )
-        assert kernel.args[2] is (backend.engine in ("x86", "fbgemm"))
-
     @cases(
         "cell",
         lstm=nn.LSTMCell,

@@ -111,11 +111,9 @@ class TestJournal:
         self._process = process
         self._pid = getpid()
         self._try: OpenTry | None = None
-        self._limit = 0.0
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
-        self._limit = _marked_limit(item)
         self._open(name_of(item))
         result = yield
         self._close()
@@ -123,7 +121,7 @@ class TestJournal:
 
     def _open(self, test: str) -> None:
         self._try = OpenTry(test)
-        self._emit(events.Started(self._process, test, self._limit))
+        self._emit(events.Started(self._process, test))
 
     def _close(self) -> None:
         if self._try and (tried := self._try.close(self._process)):
@@ -162,9 +160,3 @@ class TestJournal:
                 test = self._try.test
                 self._close()
                 self._open(test)
-
-
-def _marked_limit(item: pytest.Item) -> float:
-    mark = item.get_closest_marker("timeout")
-    seconds = mark and mark.kwargs.get("timeout", next(iter(mark.args), None))
-    return float(seconds) if isinstance(seconds, int | float) else 0.0

@@ -12,7 +12,7 @@ import pytest
 from qtest.plugin.journal import CollectionJournal, Ending, TestJournal, stopped
 from qtest.plugin.leaks import Leaks
 from qtest.plugin.ordering import Ordering
-from qtest.plugin.watchdog import Watchdog
+from qtest.plugin.watchdog import OwnTimeouts, Watchdog
 from qtest.plugin.workers import Workers, choose_workers
 from qtest.runner.instructions import VARIABLE, Instructions
 from qtest.runner.journal import Emit, append_to, encode
@@ -159,12 +159,14 @@ def _configure_worker(config: pytest.Config, instructions: Instructions) -> None
 
 def _register_runners(config: pytest.Config, emit: Emit, process: str, *, is_first: bool) -> None:
     """The parts for a process that collects and runs tests."""
-    selection = config.stash[_INSTRUCTIONS].selection
+    instructions = config.stash[_INSTRUCTIONS]
+    selection = instructions.selection
     collection = CollectionJournal(
         emit,
         process,
         reports_errors=selection.files is None,
         takes_census=is_first and selection.tests is None,
     )
-    for part in (Ordering(config, selection), collection, TestJournal(emit, process), Leaks(emit)):
+    timeouts = OwnTimeouts(emit, process, instructions.timeout)
+    for part in (Ordering(config, selection), collection, TestJournal(emit, process), Leaks(emit), timeouts):
         config.pluginmanager.register(part)

@@ -8,14 +8,18 @@ import faulthandler
 import os
 import socket
 from contextlib import suppress
+from typing import Any
 
 import pytest
 
 from qtest.runner.instructions import Instructions
+from qtest.runner.journal import Emit
 from triage.readers.journal import events
 
 _REMOTE_MARGIN = 1.0
 """Lets the supervisor's clock run out first, so that it knows the death for a timeout."""
+_SIGNAL_MARGIN = 2.0
+"""Lets pytest-timeout's signal come first, which keeps the process alive."""
 
 
 class Watchdog:
@@ -66,10 +70,29 @@ class Watchdog:
 
     def keep_time(self, event: events.Event) -> None:
         """For a remote process, which the supervisor's signals cannot reach."""
-        timeout = self._instructions.timeout
-        if isinstance(event, events.Started):
-            self._limit = max(timeout, event.limit)
-        if timeout and isinstance(event, events.Started | events.Entered):
+        if isinstance(event, events.Started | events.Limited):
+            self._limit = event.seconds if isinstance(event, events.Limited) else self._instructions.timeout
+        if self._limit and isinstance(event, events.Started | events.Limited | events.Entered):
             faulthandler.dump_traceback_later(self._limit + _REMOTE_MARGIN, file=self._stack, exit=True)
         else:
             faulthandler.cancel_dump_traceback_later()
+
+
+class OwnTimeouts:
+    """Backs up pytest-timeout, whose signal cannot stop native code and whose thread just exits."""
+
+    def __init__(self, emit: Emit, process: str, timeout: float) -> None:
+        self._emit = emit
+        self._process = process
+        self._timeout = timeout
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_timeout_set_timer(self, item: pytest.Item, settings: Any) -> bool | None:
+        """A mark replaces the run's timeout, and a setting for the whole project can only shorten it."""
+        if not self._timeout:
+            return None
+        by_signal = settings.method == "signal"
+        seconds = settings.timeout + (_SIGNAL_MARGIN if by_signal else 0.0)
+        if seconds < self._timeout or item.get_closest_marker("timeout"):
+            self._emit(events.Limited(self._process, seconds))
+        return None if by_signal else True

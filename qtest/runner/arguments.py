@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,13 +15,24 @@ from triage.errors import InputError
 
 SUITES = Path(__file__).resolve().parents[2] / "suites"
 MAX_DEFAULT_WORKERS = 16
+MAX_WORKERS_FOR_KEYWORD = 4
 
 # Options whose value can look like a path. Any other option's value is told apart by not being one.
 _TAKES_A_VALUE = re.compile(
     r"-[ckmnoprW]|--(basetemp|config-file|confcutdir|cov|cov-config|cov-report|deselect|doctest-glob|html"
     r"|ignore|ignore-glob|junit-?xml|log-file|override-ini|qtest-plan|rootdir|rsyncdir|rsyncignore|[pt]x)"
 )
-_SPREAD_TESTS = ("-n", "--numprocesses", "--maxprocesses", "--dist", "--tx", "--px", "--rsync", "--junit")
+_NOT_FOR_ONE_TEST = (
+    "-k",
+    "-n",
+    "--numprocesses",
+    "--maxprocesses",
+    "--dist",
+    "--tx",
+    "--px",
+    "--rsync",
+    "--junit",
+)
 
 
 def _is_path(previous: str, word: str) -> bool:
@@ -28,7 +40,10 @@ def _is_path(previous: str, word: str) -> bool:
         return False
     may_be_a_value = previous.startswith("-") and "=" not in previous and previous not in ("--", "--pyargs")
     is_flag = previous[:2] in ("-q", "-v", "-x", "-s")
-    return not may_be_a_value or is_flag or word.startswith("@") or os.path.exists(word.partition("::")[0])
+    file = word.partition("::")[0]
+    return (
+        not may_be_a_value or is_flag or file.startswith("@") or file.endswith(".py") or os.path.exists(file)
+    )
 
 
 @dataclass(frozen=True)
@@ -52,14 +67,15 @@ class Arguments:
         return found
 
     def or_suites(self) -> "Arguments":
-        """These, with the quantization suites if they name no path."""
-        if self.paths:
+        """These, with the quantization suites if they name no path. ``suites/...`` works from any folder."""
+        if not all(map(_in_suites, self.paths)):
             return self
         if not (find_spec("torch") and find_spec("numpy")):
             raise InputError(
-                f"with no path, qtest runs its quantization suites, which need torch: {INSTALL_TORCH}"
+                f"the quantization suites need torch: {INSTALL_TORCH}\nTo run other tests, give their path."
             )
-        return Arguments((*_suite_arguments(), *self.words))
+        paths = [_in_suites(path) for path in self.paths or [str(SUITES)]]
+        return Arguments((*_suite_options(), *paths, *self.options))
 
     def default_workers(self) -> int:
         """A worker per core for our suites. Other projects may not be safe in parallel, so they have to ask.
@@ -71,31 +87,43 @@ class Arguments:
             return 1
         cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
         worthwhile = MAX_DEFAULT_WORKERS if any(map(Path.is_dir, paths)) else len(paths)
+        if any(word.startswith("-k") for word in self.words):
+            worthwhile = min(worthwhile, MAX_WORKERS_FOR_KEYWORD)
         return max(min(cores, worthwhile), 1)
 
     def rerun_command(self, root: str, hash_seed: str, extra: Sequence[str] = ()) -> tuple[str, ...]:
         """Plain pytest on one test, in one process, from the current folder."""
         options: list[str] = []
         for previous, word in pairwise(("", *self.options)):
-            is_its_value = previous.startswith(_SPREAD_TESTS) and not word.startswith("-")
-            if not (word.startswith(_SPREAD_TESTS) or is_its_value or word in ("--", "--pyargs")):
+            is_its_value = previous.startswith(_NOT_FOR_ONE_TEST) and not word.startswith("-")
+            if not (word.startswith(_NOT_FOR_ONE_TEST) or is_its_value or word in ("--", "--pyargs")):
                 options.append(word)
         test = str(Path(_from_here(Path(root)), "{test}"))
-        return ("env", f"PYTHONHASHSEED={hash_seed}", "python", "-m", "pytest", *extra, *options, test)
+        return ("env", f"PYTHONHASHSEED={hash_seed}", _python(), "-m", "pytest", *extra, *options, test)
 
 
 def _from_here(path: Path) -> str:
-    return (
-        os.path.relpath(path)
-        if path.is_relative_to(Path.cwd()) or Path.cwd().is_relative_to(path)
-        else str(path)
-    )
+    is_near = path.is_relative_to(Path.cwd()) or Path.cwd().is_relative_to(path)
+    return os.path.relpath(path) if is_near else str(path)
 
 
-def _suite_arguments() -> tuple[str, ...]:
+def _python() -> str:
+    """By its bare name only if that finds the same environment."""
+    found, ours = shutil.which("python"), Path(sys.executable)
+    return "python" if found and Path(found).parent == ours.parent else _from_here(ours)
+
+
+def _in_suites(argument: str) -> str:
+    """The argument as a path from here if it lies in the quantization suites, or else nothing."""
+    file, separator, test = argument.partition("::")
+    path = (Path(file) if os.path.exists(file) else SUITES.parent / file).resolve()
+    return _from_here(path) + separator + test if path.is_relative_to(SUITES) else ""
+
+
+def _suite_options() -> tuple[str, ...]:
     """Ids start with ``suites/`` wherever the suites lie, so that all installations share one history."""
     if (SUITES.parent / "pyproject.toml").is_file() and not SUITES.parent.name.endswith("-packages"):
-        return (_from_here(SUITES),)
+        return ()
     # An installed copy takes no settings from the folders above it, and writes no cache there.
     isolation = (f"--config-file={os.devnull}", f"--confcutdir={SUITES}", "-pno:cacheprovider")
-    return (f"--rootdir={SUITES.parent}", "--import-mode=importlib", *isolation, str(SUITES))
+    return (f"--rootdir={SUITES.parent}", "--import-mode=importlib", *isolation)

@@ -12,7 +12,7 @@ from qtest.runner.sessions import Sessions
 from triage.readers.journal import events
 from triage.records import Error
 
-_TESTS_FAILED, _NO_TESTS = 1, 5
+_PASSED, _FAILED, _INTERRUPTED, _NO_TESTS = 0, 1, 2, 5
 """pytest's exit statuses."""
 
 
@@ -91,7 +91,8 @@ class FirstPass:
     def _explain_status(self, ending: Ending) -> None:
         """pytest may fail for a reason that no test shows, such as too little coverage."""
         status, results = ending.status, self.journal.ledger.results
-        if ending.disrupted or status in (0, _NO_TESTS) or (ending.failures and status <= _TESTS_FAILED + 1):
+        explained = (_PASSED, _NO_TESTS, *((_FAILED, _INTERRUPTED) if ending.failures else ()))
+        if ending.disrupted or status in explained:
             return
         words = self.sessions.last_words()
         if status == USAGE_ERROR and not results:

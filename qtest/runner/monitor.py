@@ -103,10 +103,12 @@ class Monitor:
                 self._allow(process, process.limit)
             case events.Started():
                 self._start(process, event)
+            case events.Limited():
+                self._allow(process, event.seconds)
             case events.Tried():
                 self.ending.reported.add(event.test)
                 self.ending.failures += event.result.outcome.failing
-                process.test = ""
+                process.test, process.overdue = "", False
             case events.Collecting():
                 process.node = event.node
                 if event.node and not event.is_folder:
@@ -125,7 +127,7 @@ class Monitor:
         if process.ran[-1:] != [event.test]:
             process.ran.append(event.test)
         process.test, process.phase, process.errors, process.started = event.test, "setup", (), self._heard
-        self._allow(process, max(self._instructions.timeout, event.limit))
+        self._allow(process, self._instructions.timeout)
 
     def _allow(self, process: Process, seconds: float) -> None:
         if self._instructions.timeout and not process.overdue:

@@ -57,7 +57,7 @@ class Retries:
             self._run_all([test for test in tests if self._budget.affords(tries[test][-1].duration)], worker)
         failed_again = sum(map(self._fails, batch))
         # Where most retries pass, they are worth their cost.
-        self._futile_tries += len(batch) if 2 * failed_again < len(batch) > 1 else -failed_again
+        self._futile_tries += len(batch) if 2 * failed_again < len(batch) else -failed_again
 
     def _run_all(self, tests: list[str], worker: str) -> None:
         first = self._first

@@ -63,6 +63,8 @@ class Sessions:
             with guarded(command, self._environment(instructions), log) as pytest:
                 monitor = Monitor(instructions, journal, remains, pytest.pid)
                 self._watch(pytest, monitor, journal, remains, deadline)
+            # A signal to stop may have reached pytest's processes as well.
+            monitor.abandoned |= bool(self.interrupt.signal)
             self._follow(monitor, journal)
             journal.mend()
             _raise_write_errors(instructions)

@@ -37,7 +37,7 @@ def nth_time(name):
 
 
 def environment(**extra):
-    """Without the settings of the CI job and pytest run around us, and with xdist as the only other plugin."""
+    """Without the settings of the CI job and pytest run around us. xdist is the only other plugin."""
     inherited = ("GITHUB_", "PYTEST_", "GIT_", "CI_", "PYTHONHASHSEED")
     kept = {name: value for name, value in os.environ.items() if not name.startswith(inherited)}
     return kept | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": "-pxdist"} | extra

@@ -126,6 +126,13 @@ def test_only_whole_suites_get_workers_by_default(monkeypatch):
     assert [Arguments((str(path),)).default_workers() for path in selections] == [8, 1, 1, 1]
 
 
+def test_no_path_means_the_suites_from_any_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert Arguments(("-k", "linear")).or_suites().words[-3:] == (str(SUITES), "-k", "linear")
+    (tmp_path / "suites").mkdir()
+    assert Arguments(("suites",)).or_suites().words == ("suites",)
+
+
 def test_no_path_without_torch_says_what_to_install(project):
     without_torch = "import sys; sys.modules['torch'] = None; import qtest.cli; qtest.cli.main()"
     done = project.call(sys.executable, "-c", without_torch, "run")
@@ -153,11 +160,12 @@ def test_installed_suites_triage_a_broken_kernel(project, tmp_path):
         shutil.copytree(ROOT / package, site / package, ignore=shutil.ignore_patterns("__pycache__"))
     (tmp_path / "conftest.py").write_text("raise SystemExit('not ours')")
     project.write(BROKEN_KERNEL, "broken_kernel.py")
-    selection = ("-k", "test_values_aten_quantize_per_tensor", "--ignore", site / "suites" / "passes", "-n0")
+    selection = ("-k", "test_values_aten_quantize_per_tensor", "suites/ops/test_quantize.py")
     run = project.run("-pbroken_kernel", *selection, paths=(), PYTHONPATH=str(site))
-    (failure,) = run.report["failures"]
+    failure = run.failures["test_values_aten_quantize_per_tensor_qnnpack"]
     test = "suites/ops/test_quantize.py::TestQuantize::test_values_aten_quantize_per_tensor_qnnpack"
     assert (run.code, failure["test"], failure["verdict"]) == (1, test, "new")
+    assert all(name.endswith("_qnnpack") for name in run.failures)
     assert run.passed > 3 and failure["reproduce"].endswith(f"{site}/{test}")
 
 

@@ -52,17 +52,39 @@ def test_native_hang_is_a_timeout_with_its_stack(project, workers):
     assert "in hang_holding_the_gil" in attempt.errors[0].detail
 
 
-def test_hang_that_ignores_signals_is_killed_and_a_marked_test_gets_its_time(project):
+def test_hang_that_ignores_signals_is_killed(project):
     project.write("""
         def test_deaf():
             signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
             time.sleep(600)
 
+        def test_next(): pass
+    """)
+    run = project.run("--timeout", "2")
+    assert (run.outcomes("test_deaf"), run.passed) == (["timed_out"], 1)
+
+
+def test_marks_of_pytest_timeout_are_enforced_where_it_cannot(project):
+    project.write("""
+        @pytest.mark.timeout(1, method="signal")
+        def test_native():
+            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGALRM])  # Or the sleep would end early.
+            hang_holding_the_gil()
+
+        @pytest.mark.timeout(1, method="thread")
+        def test_thread(): time.sleep(600)
+
         @pytest.mark.timeout(200)
         def test_slow(): time.sleep(2.5)
     """)
     run = project.run("--timeout", "2", "-ptimeout")
-    assert (run.outcomes("test_deaf"), run.outcomes("test_slow")) == (["timed_out"], ["passed"])
+    assert (run.passed, {name: failure["headline"] for name, failure in run.failures.items()}) == (
+        1,
+        {
+            "test_native": "Timeout: still running after 3 s",
+            "test_thread": "Timeout: still running after 1 s",
+        },
+    )
 
 
 def test_deaths_in_fixtures_name_the_phase_and_keep_the_earlier_failure(project):

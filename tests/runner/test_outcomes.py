@@ -195,7 +195,8 @@ def test_leaks_of_torch_state_are_named(project):
         def test_grad(): torch.set_grad_enabled(False)
         def test_threads(): torch.set_num_threads(torch.get_num_threads() + 1)
         def test_engine():
-            torch.backends.quantized.engine = "none" if torch.backends.quantized.engine == "qnnpack" else "qnnpack"
+            quantized = torch.backends.quantized
+            quantized.engine = "none" if quantized.engine == "qnnpack" else "qnnpack"
 
         class TestTidy:
             @pytest.fixture(scope="class", autouse=True)

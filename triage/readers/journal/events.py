@@ -68,8 +68,13 @@ class Collected(Record, frozen=True):
 class Started(Record, frozen=True):
     process: str
     test: str
-    limit: float = 0.0
-    """The seconds that the test asks for with a ``timeout`` mark."""
+
+
+class Limited(Record, frozen=True):
+    """The running test has a timeout of its own."""
+
+    process: str
+    seconds: float
 
 
 class Entered(Record, frozen=True):
@@ -151,6 +156,7 @@ Event = (
     | Uncollected
     | Collected
     | Started
+    | Limited
     | Entered
     | Tried
     | Leaked

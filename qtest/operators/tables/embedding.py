@@ -93,7 +93,7 @@ def bag_sample(
     mode: int = 0,
 ) -> Arguments:
     """Bags of unequal lengths, an empty one among them; or ``square`` indices, whose rows are the bags."""
-    lengths = [longest, 0, 1, 4] * draw.shape(2)[0]
+    lengths = [longest, 0, 1, 4, 2] * draw.shape(2)[0]
     bounds = np.cumsum([0, *lengths])
     indices = draw.rng.integers(0, ROWS, (len(lengths), 3) if square else bounds[-1])
     offsets = Tensor(bounds if include_last_offset else bounds[:-1], offset_dtype or draw.dtype)

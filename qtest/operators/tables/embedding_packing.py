@@ -1,6 +1,7 @@
 """Packing float embedding tables row by row, and unpacking them."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -39,49 +40,50 @@ def ranged_sample(bits: int, draw: Draw, margin: float = 0.2, **options: float) 
 
 
 def packed_reference(
-    bits: int,
-    table: Tensor,
-    ranges: Tensor | None = None,
-    optimized: bool = False,
-    nbins: int = 0,
-    ratio: float = 0,
+    bits: int, table: Tensor, ranges: Tensor | None = None, optimized: bool = False, **search: Any
 ) -> Depending:
     """Codes are judged by the scale and bias that were stored, and those by the range of their row."""
     rows, dtype, levels = table.real, embedding.qparams_dtype(bits), 2**bits - 1
-    low, high = (rows.min(1), rows.max(1)) if ranges is None else ranges.real.T
 
     def expect(got: list[Tensor]) -> list[Rounded | Close]:
         scale, bias = got[1].real, got[2].real
-        assert scale.shape == low.shape, f"there are {scale.size} packed rows, not {low.size}"
-        trimmable = (high - low) * ratio * optimized
+        assert len(scale) == len(rows), f"there are {len(scale)} packed rows, not {len(rows)}"
+        low, high = (rows.min(1), rows.max(1)) if ranges is None else ranges.real.T
         if optimized:
-            assert_no_worse(rows, (bias, bias + scale * levels), (low, high), bits)
-            narrowed = scale * levels < (high - low) * (1 - 0.5 / nbins)
-            assert narrowed.any() or min(rows.shape) < 6, "the search has narrowed no row"
-        slack = storage_error(low, dtype) + trimmable
-        steps = np.where(scale > 0, scale, 1.0)
-        codes = np.clip((rows - bias[:, None]) / steps[:, None], 0, levels)
+            low, high = searched_ranges(rows, bias, bias + scale * levels, bits, **search)
+        codes = np.clip((rows - bias[:, None]) / np.where(scale > 0, scale, 1.0)[:, None], 0, levels)
+        bias_error = storage_error(low, dtype) + optimized * float32_error(high - low, search.get("nbins", 0))
         # A row of one value has no scale of its own.
-        scale_error = np.where(high > low, 3 * storage_error(scale, dtype) + slack / levels, np.inf)
+        scale_error = np.where(high > low, 3 * storage_error(scale, dtype) + bias_error / levels, np.inf)
         return [
             Rounded(codes, 1.0, 0, "uint8"),
             Close((high - low) / levels, scale_error, dtype),
-            Close(low, slack, dtype),
+            Close(low, bias_error, dtype),
         ]
 
     return Depending(expect)
 
 
-def assert_no_worse(rows: Array, found: tuple[Array, Array], whole: tuple[Array, Array], bits: int) -> None:
-    """A searched range must lose no more than the whole one, but for its rounding to float16."""
-    for row, *bounds in zip(rows, *found, *whole, strict=True):
-        rounding = np.sqrt(row.size) * 4 * storage_error(np.abs(row).max(), "float16")
-        searched, plain = (
-            np.sqrt(embedding.squared_error(row, *each, bits)) for each in (bounds[:2], bounds[2:])
+def searched_ranges(
+    rows: Array, lower: Array, upper: Array, bits: int, nbins: int, ratio: float
+) -> tuple[Array, Array]:
+    """The ranges nearest to those found that a search can end on: the rows' own, less whole bins.
+
+    The search is greedy, and a near tie sends it another way, so it is held to its promises and not replayed.
+    """
+    low, high = rows.min(1), rows.max(1)
+    width = (high - low) / nbins
+    below, above = np.rint([(lower - low) / width, (high - upper) / width]).clip(0)
+    assert (below + above <= nbins * ratio + 1).all(), f"more than {ratio:.0%} of the bins are trimmed"
+    worth_trimming = bits <= 2 and ratio > 0.5 and rows.size > 100
+    assert (below + above).any() or not worth_trimming, "four levels cannot afford the tails that are kept"
+    for row, *found in zip(rows, lower, upper, strict=True):
+        searched, whole = (
+            embedding.squared_error(row, *ends, bits) ** 0.5 for ends in (found, (min(row), max(row)))
         )
-        assert searched <= plain + rounding, (
-            f"the searched range loses {searched:.4g}, the whole one {plain:.4g}"
-        )
+        rounding = 4 * storage_error(np.abs(row).max(), "float16") * row.size**0.5
+        assert searched <= whole + rounding, f"the searched range loses {searched:.4g}, the whole {whole:.4g}"
+    return low + below * width, high - above * width
 
 
 def prepack(bits: int, ranged: bool) -> Operator:
@@ -99,7 +101,7 @@ def prepack(bits: int, ranged: bool) -> Operator:
             {"offset": 1.5, "spread": 0.0},
             {"spread": 300.0},
             *[{"margin": -0.3}] * ranged,
-            *[SEARCH] * (bits < 8 and not ranged),
+            *[SEARCH, {**SEARCH, "ratio": 0.0}] * (bits < 8 and not ranged),
         ],
         invalid={
             **invalid,
@@ -131,20 +133,12 @@ def search_sample(draw: Draw, bits: int = 2, nbins: int = 20, ratio: float = 0.8
 
 
 def search_reference(row: Tensor, count: int, nbins: int, ratio: float, bits: int) -> Depending:
-    """The upper and the lower end of the range, each a whole number of bins inside that of the values."""
-    values = row.real[:count]
-    low, high, width = values.min(), values.max(), np.ptp(values) / nbins
+    """The upper end of the range comes first."""
+    rows = row.real[None, :count]
 
     def expect(got: list[Tensor]) -> list[Close]:
-        upper, lower = got[0].real, got[1].real
-        assert_no_worse(values[None], (lower, upper), (low[None], high[None]), bits)
-        trimmed = np.rint([(high - upper) / width, (lower - low) / width]).clip(0)
-        assert trimmed.sum() <= nbins * ratio + 1, f"{trimmed.sum():g} of {nbins} bins are trimmed"
-        assert trimmed.any() or bits > 2 or ratio < 0.5, (
-            "nothing is trimmed, though four levels cannot afford the tails"
-        )
-        error = float32_error(high - low, nbins)
-        return [Close(high - trimmed[0] * width, error), Close(low + trimmed[1] * width, error)]
+        low, high = searched_ranges(rows, got[1].real, got[0].real, bits, nbins, ratio)
+        return [Close(end, float32_error(np.ptp(rows), nbins)) for end in (high, low)]
 
     return Depending(expect)
 

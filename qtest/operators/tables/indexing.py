@@ -83,13 +83,14 @@ def put_sample(draw: Draw, by: str = "channels", one_value: bool = False) -> Arg
     given = index_sample(draw, by)
     return {
         **given,
+        "accumulate": False,
         "values": real_values(draw, () if one_value else given["x"].values[key(given["indices"])].shape),
     }
 
 
-def put_reference(x: Quantized, indices: Indices, values: Tensor) -> list[Rounded]:
+def put_reference(x: Quantized, indices: Indices, values: Tensor, accumulate: bool) -> list[Rounded]:
     real = x.real
-    real[key(indices)] = values.real
+    real[key(indices)] = values.real + accumulate * real[key(indices)]
     return written(x, real)
 
 
@@ -160,12 +161,16 @@ OPERATORS = [
     with_out(INDEX_SELECT, "aten::index_select.out", "x, dim, index, out=out"),
     Operator(
         name="aten::_index_put_impl_",
-        call="torch.ops.aten._index_put_impl_(x, indices, values), x",
+        call="torch.ops.aten._index_put_impl_(x, indices, values, accumulate), x",
         sample=put_sample,
         reference=put_reference,
         dtypes=QUANTIZED,
         variants=[*BY, {"one_value": True}],
-        invalid={**BAD_INDICES, "values of another shape": resized("values", 1)},
+        invalid={
+            **BAD_INDICES,
+            "values of another shape": resized("values", 1),
+            "accumulating": {"accumulate": True},
+        },
         writes=("x",),
         without=OUTPUT_QPARAMS,
     ),

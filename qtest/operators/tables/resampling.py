@@ -37,7 +37,7 @@ BAD_SIZES = {
 
 
 def resize_sample(
-    dims: int, draw: Draw, factors: Sequence[float] = (1.4, 1.7, 2.3), pass_factors: bool = False
+    dims: int, draw: Draw, factors: Sequence[float] = (1.6, 1.7, 2.3), pass_factors: bool = False
 ) -> Arguments:
     """Factors that are passed take the place of the ratio of sizes, from which rounding sets them apart."""
     x, factors = draw.quantized(draw.shape(dims + 2)), factors[-dims:]

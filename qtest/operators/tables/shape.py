@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from qtest.operators import UNUSUAL_LAYOUTS, Arguments, Array, Draw, Operator, Quantized, Refused
+from qtest.operators import Arguments, Array, Draw, Operator, Quantized, Refused
+from qtest.operators.layouts import LAYOUTS
 from qtest.operators.tables.builders import moved, moving, sampler, torch_dtype
 from qtest.reference import resampling
 
@@ -20,9 +21,12 @@ def by_numpy(move: Callable[..., Any]) -> Callable[..., Quantized]:
     return lambda x, **given: moved(x, lambda values: move(values, **given))
 
 
-def strided(values: Array, size: list[int], stride: list[int], offset: int = 0) -> Array:
-    """The elements of a dense array that these strides reach."""
-    return np.asarray(values.ravel()[offset + np.tensordot(stride, np.indices(size), 1)])
+def strided(x: Quantized, size: list[int], stride: list[int], offset: int = 0) -> Quantized:
+    """The elements of the storage of ``x`` that these strides reach."""
+    stored = (
+        np.moveaxis(x.values, 1, -1) if x.layout == "channels_last" else LAYOUTS[x.layout].store(x.values)
+    )
+    return replace(x, values=stored.ravel()[offset + np.tensordot(stride, np.indices(size), 1)])
 
 
 def squeezed(x: Quantized, dims: Sequence[int]) -> Quantized | Refused:
@@ -59,8 +63,17 @@ def reshaped(x: Quantized, size: list[int]) -> Quantized | Refused:
     return Refused() if x.axis is not None else moved(x, lambda values: values.reshape(size))
 
 
-def reshape_sample(draw: Draw, channel_axis: int | None = None) -> Arguments:
-    x = draw.quantized((2, 3, 4, 5) if channel_axis else draw.shape(4), axis=channel_axis)
+def view_sample(draw: Draw, channel_axis: int | None = None) -> Arguments:
+    """Splitting a dimension needs no copy in any layout."""
+    batch, channels, *spatial = draw.shape(4)
+    return {
+        "x": draw.quantized((batch, 3 * channels, *spatial), axis=channel_axis),
+        "size": [batch, channels, 3, *spatial],
+    }
+
+
+def reshape_sample(draw: Draw) -> Arguments:
+    x = draw.quantized(draw.shape(4))
     return {"x": x, "size": [x.shape[3], x.shape[0] * x.shape[1], x.shape[2]]}
 
 
@@ -104,13 +117,12 @@ CHANNEL_AXES: list[Arguments] = [{"channel_axis": axis} for axis in (0, 1, 2)]
 FIXED: Arguments = {"sizes": (2, 3, 4, 5)}
 STRIDES = {"size": [3, 2, 7], "stride": [20, 1, 3]}
 BAD_DIM: Arguments = {"dim out of range": {"dim": 5}}
-NOT_DENSE = tuple(layout for layout in UNUSUAL_LAYOUTS if layout != "offset")
 
 
 def over_storage(name: str, call: str, usual: Arguments, **fields: Any) -> Operator:
-    """These address the storage itself, so they have a meaning only for a dense input of a known size."""
+    """These address the storage itself, so the input is of a known size and starts where its storage does."""
     sample = partial(sampler(**usual), **FIXED)
-    return moving(name, call, by_numpy(strided), without=UNUSUAL_LAYOUTS, sample=sample, **fields)
+    return moving(name, call, strided, without=("offset",), sample=sample, **fields)
 
 
 OPERATORS = [
@@ -118,8 +130,7 @@ OPERATORS = [
         "aten::view",
         "x.view(size)",
         reshaped,
-        without=NOT_DENSE,
-        sample=reshape_sample,
+        sample=view_sample,
         variants=[{"channel_axis": 1}],
         invalid={"another number of elements": {"size": [11]}, "a dtype": {"size": torch_dtype("float32")}},
     ),

@@ -32,7 +32,7 @@ from qtest.operators.tables.builders import (
     torch_dtype,
 )
 from qtest.operators.tables.quantize import unquantized
-from qtest.operators.tables.shape import CHANNEL_AXES, FIXED, NOT_DENSE, STRIDES, strided
+from qtest.operators.tables.shape import CHANNEL_AXES, FIXED, STRIDES, strided
 from qtest.operators.tensors import STORAGE
 
 CONTIGUOUS, CHANNELS_LAST = Source("torch.contiguous_format"), Source("torch.channels_last")
@@ -113,7 +113,7 @@ def resize_reference(x: Quantized, size: list[int]) -> list[Rounded]:
 
 
 def set_reference(x: Quantized, source: Quantized, **view: Any) -> list[Quantized]:
-    return [replace(x, values=strided(source.values, **view))] * 2
+    return [replace(x, values=strided(source, **view).values)] * 2
 
 
 def shell_sample(draw: Draw, form: Source = CHANNELS_LAST) -> Arguments:
@@ -208,7 +208,7 @@ OPERATORS = [
         "aten::resize_",
         "x.resize_(size), x",
         resize_reference,
-        without=NOT_DENSE,
+        without=[layout for layout in UNUSUAL_LAYOUTS if layout != "offset"],
         sample=resize_sample,
         variants=[{"extra": 9}],
         invalid={"negative size": {"size": [-1]}},
@@ -218,7 +218,6 @@ OPERATORS = [
         "aten::set_.source_Storage_storage_offset",
         "x.set_(source.untyped_storage(), offset, size, stride), x",
         set_reference,
-        without=UNUSUAL_LAYOUTS,
         sample=lambda draw: {
             "source": draw.quantized(FIXED["sizes"]),
             "x": draw.quantized((2,)),

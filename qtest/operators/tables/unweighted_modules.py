@@ -21,8 +21,8 @@ from qtest.operators.tables import (
     quantize,
     resampling,
 )
-from qtest.operators.tables.saving import RESTORE, ROUTES
 from qtest.operators.tables.packed import MOST_SETTINGS
+from qtest.operators.tables.saving import RESTORE, ROUTES
 
 KERNELS = {
     record.name: record

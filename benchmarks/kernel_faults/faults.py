@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 Arguments = dict[str, Any]
 Kernel = Callable[[Arguments], Any]
 
-DISPATCH_KEYS = ("QuantizedCPU", "CPU", "MkldnnCPU")
+DISPATCH_KEYS = ("QuantizedCPU", "CPU", "MkldnnCPU", "CompositeImplicitAutograd", "CompositeExplicitAutograd")
 VECTOR = 16
 
 # Arguments that are not meant to change any value that a quantized CPU kernel returns.
@@ -32,7 +32,7 @@ class Fault:
 
     def install(self, engine: str) -> torch.library.Library:
         """Makes the overload wrong on one engine, for as long as the returned library lives."""
-        name, schema = self.overload.name(), self.overload._schema
+        schema = self.overload._schema
         library = torch.library.Library(self.overload.namespace, "IMPL")
         busy = []
 
@@ -45,12 +45,20 @@ class Fault:
             finally:
                 busy.clear()
 
-        has = partial(torch._C._dispatch_has_kernel_for_dispatch_key, name)
-        keys = [key for key in DISPATCH_KEYS if has(key)] or DISPATCH_KEYS[:2]
-        for key in keys[:1] if self.overload.namespace == "aten" else keys:
-            right = torch.library.get_kernel(self.overload, key)
+        for key in _keys(self.overload):
+            right = torch.library.get_kernel(
+                self.overload, getattr(torch.DispatchKey, "CPU" if key.startswith("Composite") else key)
+            )
             library.impl(self.overload, partial(kernel, right), key, with_keyset=True, allow_override=True)
         return library
+
+
+def _keys(overload: Any) -> list[str]:
+    """Of an aten operator only the most quantized kernel is replaced, since the tests use the others too."""
+    keys = [
+        key for key in DISPATCH_KEYS if torch._C._dispatch_has_kernel_for_dispatch_key(overload.name(), key)
+    ]
+    return keys[:1] if overload.namespace == "aten" else keys
 
 
 def named(schema: Any, args: Any, kwargs: Arguments) -> Arguments:
@@ -59,7 +67,7 @@ def named(schema: Any, args: Any, kwargs: Arguments) -> Arguments:
 
 def faults_for(overload: Any, arguments: Arguments, result: Any) -> Iterator[Fault]:
     """Every fault that fits the overload, going by one of its calls."""
-    tensors = [leaf for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor)]
+    tensors = list(filter(_is_readable, tree_leaves(result)))
     if tensors:
         yield Fault("one step off", overload, "", partial(_biased, slice(None), lambda _: True))
         yield Fault("one element off", overload, "", partial(_biased, slice(1), lambda _: True))
@@ -85,8 +93,12 @@ def faults_for(overload: Any, arguments: Arguments, result: Any) -> Iterator[Fau
                 )
 
 
+def _is_readable(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and not value.is_mkldnn
+
+
 def _layouts(value: Any) -> Iterator[tuple[str, Callable[[torch.Tensor], bool]]]:
-    if not isinstance(value, torch.Tensor) or value.is_mkldnn or value.numel() < 2:
+    if not _is_readable(value) or value.numel() < 2:
         return
     yield "non-contiguous", lambda tensor: not tensor.is_contiguous()
     if value.ndim == 4:
@@ -126,7 +138,7 @@ def _biased(
     applies, result = when(arguments), right(arguments)
 
     def spoil(value: Any) -> Any:
-        if not applies or not isinstance(value, torch.Tensor) or value.is_mkldnn or not value.numel():
+        if not applies or not _is_readable(value) or not value.numel():
             return value
         wrong = _one_step_up(value, where)
         return value.copy_(wrong) if any(value is given for given in arguments.values()) else wrong

@@ -51,7 +51,8 @@ class Axes:
             self._laid_out(self.typical, layout, group) for layout in UNUSUAL_LAYOUTS for group in groups
         )
         yield from {case.name: case for case in laid_out if case}.values()
-        points = [(Setting(dtype), {}) for dtype in self._operator.dtypes[1:]] + self._points(qparams=False)
+        points = self._points(qparams=False)
+        points[:0] = [(Setting(dtype), {}) for dtype in self._operator.dtypes[1:]]
         for point, fallback in zip(points, cycle(("transposed", "strided"))):
             case = self._case(*point)
             order = ("channels_last", "channels_last_3d", fallback, "strided")

@@ -31,7 +31,7 @@ class Trace(TorchDispatchMode):
     """Notes the overloads called from Python. What they call in turn is not checked, so is not counted."""
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.called: set[str] = set()
 
     @classmethod

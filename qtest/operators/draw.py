@@ -117,8 +117,8 @@ class Draw:
     def integers(self, shape: Shape, low: int, high: int) -> Array:
         """Integers from ``low`` to ``high``. Both occur if there is room."""
         if self.qparams.bell_shaped:
-            values = self.rng.binomial(16, 0.5, shape) + self.rng.random(shape)
-            values = np.asarray(low + values * (high - low) / 17).astype(np.int64)
+            bell = self.rng.binomial(16, 0.5, shape) + self.rng.random(shape)
+            values = np.asarray(low + bell * (high - low) / 17).astype(np.int64)
         else:
             values = self.rng.integers(low, high + 1, shape)
         if values.size > 4:

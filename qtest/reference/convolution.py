@@ -39,7 +39,7 @@ def conv_transpose(
 
 
 def _reach(kernel: Sizes, dilation: Sizes) -> NDArray[np.int64]:
-    return (np.array(kernel) - 1) * dilation + 1
+    return np.asarray((np.array(kernel) - 1) * dilation + 1)
 
 
 def _window(start: Sizes, count: Sizes, step: Sizes) -> tuple[slice, ...]:

@@ -32,4 +32,4 @@ def on_grid(x: Real, reduce_range: bool) -> tuple[Real, Real]:
     scale, _, _ = grid(x, reduce_range)
     steps = x / scale
     is_tie = np.abs(np.abs(steps - np.round(steps)) - 0.5) < NEAR_TIE
-    return np.round(steps) * scale, is_tie * scale
+    return np.round(steps) * scale, np.where(is_tie, scale, 0.0)

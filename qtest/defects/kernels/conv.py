@@ -330,7 +330,10 @@ def conv_pickle(trigger: bool) -> None:
 )
 def reference_module_loses_axis(trigger: bool) -> None:
     """A reference module quantizes its weight along axis 0 after loading a state dict that says otherwise."""
-    qparams = {"scale": torch.tensor([1.0, 0.01]), "zero_point": torch.zeros(2, dtype=torch.int32)}
+    qparams: dict[str, Any] = {
+        "scale": torch.tensor([1.0, 0.01]),
+        "zero_point": torch.zeros(2, dtype=torch.int32),
+    }
     qparams |= {"qscheme": torch.per_channel_affine, "dtype": torch.qint8, "axis": int(trigger)}
     saved, loaded = (reference.ConvTranspose2d(2, 2, 1, weight_qparams=each) for each in (qparams, None))
     saved.weight.data.fill_(0.25)

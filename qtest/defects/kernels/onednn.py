@@ -108,7 +108,7 @@ def onednn_op_strided_addend(trigger: bool) -> None:
     x, weight = torch.tensor([[1], [2]], dtype=torch.uint8), torch.tensor([[1], [10]], dtype=torch.int8)
     other = torch.zeros(2, 2, dtype=torch.uint8).t()
     operands = x, 1.0, 0, onednn.qlinear_prepack(weight, None), torch.ones(1), NO_ZERO_POINT
-    post_ops = 1.0, 0, "sum", 1.0, "none", [], ""
+    post_ops: list[object] = [1.0, 0, "sum", 1.0, "none", [], ""]
     given = other if trigger else other.contiguous()
     assert_holds(
         onednn.qlinear_pointwise.binary(*operands, given, None, 1.0, 0, torch.uint8, *post_ops),

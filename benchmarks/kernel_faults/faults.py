@@ -47,7 +47,7 @@ class Fault:
 
         for key in _keys(self.overload):
             right = torch.library.get_kernel(
-                self.overload, getattr(torch.DispatchKey, "CPU" if key.startswith("Composite") else key)
+                self.overload, torch._C._dispatch_key_parse("CPU" if key.startswith("Composite") else key)
             )
             library.impl(self.overload, partial(kernel, right), key, with_keyset=True, allow_override=True)
         return library

@@ -4,9 +4,10 @@ import numpy as np
 import torch
 
 from qtest.defects import ENGINES, Accepts, Crashes, Mutates, Wrong, defect, must_refuse
+from qtest.defects.kernels.models import as_dense, is_strided, overflows
 from qtest.defects.tensors import assert_holds, counting, must_keep, qint8, quantized, quint8
 from qtest.operators import Arguments, Case
-from qtest.operators.layouts import is_scattered, read_as_dense
+from qtest.operators.layouts import read_as_dense
 
 WEIGHTED = ("*quantized::*linear*", "*quantized::conv*", "sparse::qlinear*")
 RECURRENT = ("*lstm*", "*gru*", "*_rnn_*", "*cell_params")
@@ -58,7 +59,7 @@ def int16_saturation(trigger: bool) -> None:
 def biases_as_dense(case: Case) -> Arguments:
     if "biases" in case.arguments:
         return {"biases": [read_as_dense(bias) for bias in case["biases"]]}
-    return {"bias": read_as_dense(case["bias"])}
+    return as_dense(case, "bias")
 
 
 def has_strided_bias(case: Case) -> bool:
@@ -169,7 +170,7 @@ def onednn_dynamic_after_static(trigger: bool) -> None:
     symptom=Wrong("off by"),
     workaround="Calibrate the output scale on data like the real input.",
     operators=WEIGHTED,
-    when=lambda case: case.setting.qparams == "overflowing",
+    when=overflows,
 )
 def requantization_overflow(trigger: bool) -> None:
     """A result far above the output range saturates at the low end."""
@@ -185,7 +186,7 @@ def requantization_overflow(trigger: bool) -> None:
     cpu="Any, in builds that multiply with ruy, such as the CUDA wheels.",
     workaround="Calibrate the output scale on data like the real input.",
     operators=("quantized::matmul",),
-    when=lambda case: case.setting.qparams == "overflowing",
+    when=overflows,
 )
 def matmul_overflow(trigger: bool) -> None:
     """A product far above the output range wraps around."""
@@ -249,10 +250,10 @@ def sparse_linear_unaligned_bias(trigger: bool) -> None:
     op="quantized::int4mm_packed_weight_cpu",
     backends=ENGINES,
     condition="The tensor of scales and zeros is not contiguous.",
-    symptom=Wrong(as_if=lambda case: {"scales_and_offsets": read_as_dense(case["scales_and_offsets"])}),
+    symptom=Wrong(as_if=lambda case: as_dense(case, "scales_and_offsets")),
     workaround="Pass it contiguous.",
     operators=("quantized::int4mm_packed_weight_cpu",),
-    when=lambda case: is_scattered(case["scales_and_offsets"]),
+    when=lambda case: is_strided(case, "scales_and_offsets"),
 )
 def int4mm_strided_scales(trigger: bool) -> None:
     """The 4-bit matrix product reads strided scales and zeros as if they were dense."""

@@ -9,6 +9,7 @@ from qtest.defects.kernels.linear import (
     is_empty_above_two_dimensions,
     pair_may_overflow,
 )
+from qtest.defects.kernels.models import as_dense, is_strided, overflows
 from qtest.defects.tensors import assert_holds
 from qtest.operators import Case
 from qtest.operators.layouts import is_scattered, read_as_dense
@@ -52,10 +53,10 @@ def onednn_op_int16_saturation(trigger: bool) -> None:
     op="onednn::qlinear_prepack",
     backends=ENGINES,
     condition="The int8 or float16 weight of a linear layer is not contiguous.",
-    symptom=(Wrong(as_if=lambda case: {"weight": read_as_dense(case["weight"])}), Wrong("is (-?inf|nan)")),
+    symptom=(Wrong(as_if=lambda case: as_dense(case, "weight")), Wrong("is (-?inf|nan)")),
     workaround="Pack `weight.contiguous()`.",
     operators=("onednn::*linear*",),
-    when=lambda case: is_scattered(case["weight"]),
+    when=lambda case: is_strided(case, "weight"),
 )
 def onednn_op_strided_weight(trigger: bool) -> None:
     """Packing reads a transposed or strided weight as if it were dense."""
@@ -82,10 +83,10 @@ def onednn_op_strided_bias(trigger: bool) -> None:
     op="onednn::qlinear_pointwise",
     backends=ENGINES,
     condition="The per-channel scales of a linear or convolution layer are not contiguous.",
-    symptom=Wrong(as_if=lambda case: {"weight_scale": read_as_dense(case["weight_scale"])}),
+    symptom=Wrong(as_if=lambda case: as_dense(case, "weight_scale")),
     workaround="Pass them contiguous.",
     operators=("onednn::qlinear*", "onednn::qconv*"),
-    when=lambda case: is_scattered(case["weight_scale"]),
+    when=lambda case: is_strided(case, "weight_scale"),
 )
 def onednn_op_strided_scales(trigger: bool) -> None:
     """The layers read strided weight scales as if they were dense."""
@@ -122,11 +123,11 @@ def onednn_op_strided_addend(trigger: bool) -> None:
     condition="The input is empty and has more than two dimensions.",
     symptom=Wrong(r"^result\.shape"),
     workaround="Reshape the result.",
-    operators=("onednn::linear*",),
+    operators=("onednn::*linear*",),
     when=is_empty_above_two_dimensions,
 )
 def onednn_op_empty_shape(trigger: bool) -> None:
-    """The float16 linear layer flattens the leading dimensions of an empty batch."""
+    """The linear layers flatten the leading dimensions of an empty batch."""
     x = torch.ones(0 if trigger else 1, 3, 1)
     result = onednn.linear_dynamic_fp16(x, onednn.linear_prepack_fp16(torch.ones(1, 1), None), None)
     assert result.shape == x.shape, f"the shape is {tuple(result.shape)}"
@@ -205,7 +206,7 @@ def onednn_op_strided_statistics(trigger: bool) -> None:
     symptom=Wrong("off by"),
     workaround="Calibrate the output scale on data like the real input.",
     operators=("onednn::qbatch_norm2d", "onednn::qadd*", "onednn::qmul*"),
-    when=lambda case: case.setting.qparams == "overflowing",
+    when=overflows,
 )
 def onednn_op_overflow(trigger: bool) -> None:
     """Batch normalization or, on other CPUs, arithmetic saturates a huge result at the low end."""

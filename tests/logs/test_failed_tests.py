@@ -196,6 +196,37 @@ def test_go(read):
     assert 1 in [finding.line for finding in (explanation.best, *explanation.others)]
 
 
+def test_go_subtests_that_take_turns(read):
+    explanation = read("""
+        === RUN   TestSum
+        === RUN   TestSum/a
+        === RUN   TestSum/b
+        === CONT  TestSum/a
+            a_test.go:7: got 1
+        === NAME  TestSum/b
+            a_test.go:9: only a note
+        --- FAIL: TestSum (0.00s)
+            --- FAIL: TestSum/a (0.00s)
+            --- PASS: TestSum/b (0.00s)
+    """)
+    assert messages(explanation) == {"TestSum": ["a subtest failed"], "TestSum/a": ["a_test.go:7: got 1"]}
+
+
+@pytest.mark.parametrize(
+    ("banner", "reason"),
+    [
+        ("!!!!!! stopping after 1 failures !!!!!!", "stopping after 1 failures"),
+        ("!!! Interrupted: 2 errors during collection !!!", "Interrupted: 2 errors during collection"),
+        ("!!!!!! KeyboardInterrupt !!!!!!", "KeyboardInterrupt"),
+        ("=== xdist: maximum crashed workers reached: 4 ===", "xdist: maximum crashed workers reached: 4"),
+        ("!!! a test's own banner !!!", ""),
+    ],
+)
+def test_pytest_stops_early(read, banner, reason):
+    explanation = read(f"FAILED a.py::test_a - KeyError: 1\n{banner}\n1 failed in 1s\n")
+    assert explanation.stopped == (reason and f"pytest stopped early ({reason})")
+
+
 def test_cargo(read):
     explanation = read("""
         successes:

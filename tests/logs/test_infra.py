@@ -24,6 +24,7 @@ INFRA = {
     + "[9/99] cl.exe /c b.cpp\n" * 90
     + "ninja: build stopped: subcommand failed.\n",
     "name lookup": DNS + EXIT,
+    "a script gives up": DNS + "Could not get the archive\n+ rm -r scratch\n" + EXIT,
     "last retry fails too": DNS + "Retrying in 5 seconds\n" + DNS + EXIT,
     "pip gives up": pip_retry(1) + pip_retry(0) + NO_VERSION + EXIT,
     "apt": "Err:1 http://deb.test.org stable\n  Temporary failure resolving 'deb.test.org'\n"
@@ -45,6 +46,10 @@ NOT_INFRA = {
     "Java socket": "java.net.ConnectException: Connection refused\n\tat java.net.Socket.connect()\n",
     "retried": DNS + "Retrying in 5 seconds\n" + EXIT,
     "recovered": DNS + "Successfully installed six-1.0\n" + EXIT,
+    "then other work": "npm ERR! network timeout\nChecking headers\n" + EXIT,
+    "then a script's own complaint": DNS + "a.c has no licence\n" + EXIT,
+    "then an unknown linter": "fatal: early EOF\nrules/a.dsl:1:3: trailing comma\n" + EXIT,
+    "wrong repository": "remote: Repository not found.\nfatal: Authentication failed\n" + EXIT,
     "long ago": DNS + "working\n" * 200 + EXIT,
     "then another error": DNS + "KeyError: 'name'\n" + EXIT,
     "in a step that passed": "##[group]Run a\n" + DNS + "##[group]Run b\n" + EXIT,

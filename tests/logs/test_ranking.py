@@ -77,7 +77,7 @@ LOGS = {
         "build",
         "FAILURE: Build failed.\n* What went wrong:\n>>Task 'x' not found.\n\nBUILD FAILED in 1s",
     ),
-    "an unknown linter": ("other", f"checking\n>>rules/a.dsl:12:3: trailing comma\n1 file checked\n{EXIT}"),
+    "an unknown linter": ("lint", f"checking\n>>rules/a.dsl:12:3: trailing comma\n1 file checked\n{EXIT}"),
     "a hint near the exit over an error far from it": (
         "other",
         "error: no cache\n" + "working\n" * 5000 + f">>cannot open the manifest\n{EXIT}",
@@ -85,6 +85,43 @@ LOGS = {
     "a crash": (
         "crash",
         f"test_a.py ..>\n>>Fatal Python error: Segmentation fault\n\nCurrent thread:\n{EXIT}",
+    ),
+    "Travis, with errors in after_script": (
+        "other",
+        """
+        travis_time:start:1\r$ ./check
+        >>could not open the manifest
+        The command "./check" exited with 1.
+        travis_time:start:2\r$ ./report
+        could not find a report
+        Done. Your build exited with 1.
+        """,
+    ),
+    "an error that a passing test provoked": (
+        "other",
+        f"Error: boom\n    at run (a.js:1:1)\n  ✓ survives\n>>cannot open the manifest\n{EXIT}",
+    ),
+    "an error that the build went on from": (
+        "other",
+        f"fatal: no tags\nCompiling app\n>>cannot open the manifest\n{EXIT}",
+    ),
+    "the kind of failure that the totals count": (
+        "test",
+        f"fixture.c:1:1: error: on purpose\n>>FAIL in (sum) (a.clj:7)\n1 failures, 0 errors.\n{EXIT}",
+    ),
+    "a failed test, not the error of a later one": (
+        "test",
+        f">>app.SumTest > adds FAILED\napp.SumTest > throws PASSED\nKeyError: 'logged'\n{EXIT}",
+    ),
+    "any error that points into the source": (
+        "build",
+        ">>error: casting may lose bits\n  --> src/a.rs:1:5\n"
+        + "   Compiling b\n" * 50
+        + f"cannot go on\n{EXIT}",
+    ),
+    "a dump of config.log": (
+        "build",
+        f"conftest.c:9:1: error: probe\n>>configure: error: zlib is required\n{EXIT}",
     ),
     "a time limit": ("timeout", "error: no cache\n>>No output has been received in the last 10m0s, stalled"),
 }
@@ -126,6 +163,16 @@ def test_a_passing_log_has_no_line(read, log):
 )
 def test_a_line_that_may_not_be_the_cause_is_generic(read, log):
     assert read(log).best.generic
+
+
+def test_a_script_s_last_words_say_more_than_its_exit_code(read):
+    best = read(f"Checking commits\nCommit 1a2b has no sign-off\n\nmake: *** [a] Error 1\n{EXIT}").best
+    assert (best.line, best.generic) == (2, True)
+
+
+def test_a_cut_travis_log_does_not_blame_a_setup_command_that_passed(read):
+    log = "travis_time:start:1\nerror: no cache\ntravis_fold:end:install.1\ntravis_time:start:2\nworking\n"
+    assert read(log).best is None
 
 
 def test_the_step_is_named_by_the_log_unless_it_is_given(read):

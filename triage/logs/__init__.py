@@ -1,7 +1,7 @@
 """Finds the line of a CI log that explains its failure, and the failed tests that it names.
 
 One streaming pass gathers evidence (``reading``, ``scanner``, ``evidence``, ``failed_tests``).
-``infra`` and ``ranking`` then judge it without touching the file again.
+``infra``, ``scoring`` and ``ranking`` then judge it without touching the file again.
 """
 
 from functools import lru_cache
@@ -35,7 +35,7 @@ def explain(
     if passing:
         hits = without_usual(hits, passing)
     best, others = rank(hits, ledger)
-    return Explanation(best, others, ledger.results())
+    return Explanation(best, others, ledger.results(), ledger.stopped)
 
 
 @lru_cache(1)

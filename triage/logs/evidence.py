@@ -1,11 +1,12 @@
 """Follows a job through its steps and keeps a bounded number of the lines that look like failures."""
 
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from msgspec import Struct
 
-from triage.logs import actions
+from triage.logs import actions, progress
 from triage.logs.lines import Line
 from triage.logs.rules import WEIGHTS, Rank, Role, Rule
 from triage.logs.scanner import Scanner
@@ -15,8 +16,11 @@ _KEPT_PER_END = 110
 """More than ``others`` lists, so that what is dropped here is reported there as too many."""
 _KEPT_PER_END_IF_DOUBTFUL = 15
 _PRUNE_AT = 2000
+_SURVIVAL_LINES = 25
 _HINT_LINES = 80
 _HINT_ANCHORS = 12
+_LAST_WORDS_LINES = 30
+_LAST_WORDS = Rule("last-words", rank=Rank.GUESS)
 
 
 class Step(Struct, eq=False):
@@ -40,6 +44,11 @@ class Step(Struct, eq=False):
     def length(self) -> int:
         return max(0, self.end.number - max(self.start, self.script_end)) if self.end else 0
 
+    def own(self, lines: Iterable[Line]) -> Iterator[Line]:
+        """Those that the step printed after its last sign of success."""
+        floor = max(self.start, self.script_end, self.recovered)
+        return (line for line in lines if self.end and floor < line.number <= self.end.number)
+
 
 class Hit(Struct, eq=False):
     """A line that a rule takes for a failure. Its surroundings may revise the rule's rank and cause."""
@@ -59,6 +68,22 @@ class Hit(Struct, eq=False):
     def outlived(self) -> bool:
         """The step went on to retry, or to succeed at something."""
         return self.line.number <= self.step.recovered
+
+    @property
+    def survived(self) -> bool:
+        """It is outlived, or work goes on right after it, as when a test provokes an error on purpose.
+
+        Work also goes on after a failed test, and a parallel build after a compiler error.
+        """
+        if self.outlived or self.cause is Cause.TEST:
+            return self.outlived
+        goes_on = progress.a_test_passes if self.at_least(Rank.FAILURE) else progress.work_goes_on
+        return goes_on(self.line, min(self.distance, _SURVIVAL_LINES))
+
+    @property
+    def is_totals(self) -> bool:
+        """It counts failed tests or findings, and so tells what kind of line to look for."""
+        return self.rank is Rank.SUMMARY and self.cause in (Cause.TEST, Cause.LINT)
 
     @property
     def distance(self) -> int:
@@ -100,6 +125,7 @@ class Evidence:
             culprit.name, culprit.named_by_ci = failed_step, True
         if self._first_failed or not self._job_passed:
             self._add_hints(culprit)
+            self._add_last_words(culprit)
         for hit in self._hits:
             hit.step.passed = not hit.step.failed and (hit.step.passed or self._first_failed is not None)
         return sorted(self._hits, key=lambda hit: hit.line.number)
@@ -161,15 +187,27 @@ class Evidence:
         """Look for the output of unknown tools before the step's end, and before each bare summary."""
         summaries = [hit.line for hit in self._hits if hit.step is culprit and not hit.at_least(Rank.HINT)]
         seen = {(hit.line.number, hit.line.text) for hit in self._hits}
-        floor = max(culprit.start, culprit.script_end, culprit.recovered)
         for anchor in filter(None, [*summaries[-_HINT_ANCHORS:], culprit.end]):
-            for line in islice(anchor.preceding(), _HINT_LINES):
-                if line.number > floor and (line.number, line.text) not in seen:
+            for line in culprit.own(islice(anchor.preceding(), _HINT_LINES)):
+                if (line.number, line.text) not in seen:
                     seen.add((line.number, line.text))
                     rule = self._scanner.hint(line.text)
                     # With no sign at all that the job failed, mere unhappy words are just words.
                     if rule and (culprit.failed or summaries or rule.rank is Rank.HINT):
                         self._add(line, culprit, rule)
+
+    def _add_last_words(self, culprit: Step) -> None:
+        """A script may give up in words that sound like nothing. They still say more than its exit code."""
+        if not (culprit.failed and culprit.end):
+            return
+        near = [hit for hit in self._hits if hit.step is culprit and hit.distance <= _LAST_WORDS_LINES]
+        if any(hit.is_totals or (hit.at_least(Rank.GUESS) and not hit.survived) for hit in near):
+            return
+        taken = {hit.line.number for hit in near}
+        for line in culprit.own(islice(culprit.end.preceding(), _LAST_WORDS_LINES)):
+            if line.has_words and line.number not in taken and not self._scanner.is_chatter(line.text):
+                self._add(line, culprit, _LAST_WORDS)
+                return
 
 
 def _pruned(hits: list[Hit]) -> list[Hit]:

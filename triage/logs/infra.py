@@ -3,6 +3,7 @@
 import re
 from itertools import pairwise
 
+from triage.logs import progress
 from triage.logs.evidence import Hit
 from triage.logs.rules import Rank
 from triage.records import Cause
@@ -22,6 +23,11 @@ _IN_TEST = re.compile(
     r"|\.(?:test|spec)\.[cm]?[jt]sx?:\d|(?:Tests?|Spec|IT)\.(?:java|kt|scala|groovy):\d|^=== (?:RUN|CONT) "
     r"|^\[ RUN +\]|\bAssert\w*(?:Error|Exception)|\.py::\w"
 )
+_WRONG_REPOSITORY = re.compile(
+    r"Repository not found|Confirm the import path|^package \S+: exit status|^go: "
+)
+"""Hosts ask for credentials when a repository does not exist."""
+_CURL = re.compile(r"curl: \((?!60)\d+\)")
 _SETUP_STEP = re.compile(
     r"(?i)\b(?:set[ -]?up|prepare|preparing|provision|initiali[sz]e|spin up|bootstrap)\b"
     r"(?!\.py|.*\b(?:tests?|project|build|dependencies|deps)\b)"
@@ -62,6 +68,8 @@ def _holds(hit: Hit) -> bool:
         return True
     if _LOCAL.search(hit.line.text) or in_test(hit):
         return False
+    if hit.rule.needs == "repository":
+        return not any(map(_WRONG_REPOSITORY.search, hit.line.around(4, 4).values()))
     return hit.rule.needs != "remote" or _is_remote(hit)
 
 
@@ -84,10 +92,27 @@ def _in_runner_setup(hit: Hit) -> bool:
 def _ended_step(last: Hit, hits: list[Hit]) -> bool:
     """Whether only its own consequences follow the line, and then the exit."""
     later = hits[hits.index(last) + 1 :]
-    if any(hit.at_least(Rank.ERROR) and not _may_follow(hit) for hit in later):
+    if any(_is_complaint(hit) and not _may_follow(hit) for hit in later):
+        return False
+    if _went_on(last, later):
         return False
     numbers = [hit.line.number for hit in (last, *later)] + [last.line.number + last.distance]
     return all(after - before <= MAX_DISTANCE for before, after in pairwise(numbers))
+
+
+def _went_on(last: Hit, later: list[Hit]) -> bool:
+    """Whether the step did something else before anything gave up."""
+    verdict = next((hit for hit in later if not hit.at_least(Rank.GUESS)), None)
+    lines = verdict.line.number - last.line.number if verdict else last.distance
+    if progress.work_goes_on(last.line, lines):
+        return True
+    # Other tools add advice or a stack trace. After curl's one line, it is the script that speaks.
+    return bool(_CURL.match(last.line.text)) and progress.changes_subject(last.line, lines - 1)
+
+
+def _is_complaint(hit: Hit) -> bool:
+    """An error, or what looks like the finding of a linter that has no rule."""
+    return hit.at_least(Rank.ERROR) or (hit.rank is Rank.HINT and hit.cause is Cause.LINT)
 
 
 def _may_follow(hit: Hit) -> bool:

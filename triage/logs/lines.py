@@ -79,6 +79,15 @@ class Line(Struct, gc=False):
             number -= data.startswith(b"\n", end)
             yield Line(number, clean(data[start:end]), data, start, end)
 
+    def earlier_ending_in(self, text: str) -> Iterator["Line"]:
+        """Those of the preceding lines that end so, found without decoding the rest."""
+        data, number, start, ending = self.data, self.number, self.start, f"{text}\n".encode()
+        while (found := data.rfind(ending, 0, start)) >= 0:
+            end = found + len(ending) - 1
+            number -= data.count(b"\n", end, start)
+            start = data.rfind(b"\n", 0, end) + 1
+            yield Line(number, clean(data[start:end]), data, start, end)
+
     def detached(self) -> "Line":
         """A copy that holds on to its near neighbours only, fit to be kept for the whole log."""
         before = self.data[max(0, self.start - _KEPT_BEFORE) : self.start]

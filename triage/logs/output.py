@@ -18,7 +18,8 @@ def as_json(name: str, explanation: Explanation) -> str:
     ]
     best = asdict(explanation.best) if explanation.best else _NO_FINDING
     others = [asdict(finding) for finding in explanation.others]
-    return json.dumps({"file": name, **best, "others": others, "tests": tests, "gaps": results.gaps})
+    roster = {"tests": tests, "gaps": results.gaps, "stopped": explanation.stopped}
+    return json.dumps({"file": name, **best, "others": others, **roster})
 
 
 def unreadable_as_json(name: str, problem: str) -> str:
@@ -31,7 +32,7 @@ def as_text(name: str, explanation: Explanation) -> str:
     lines = _finding_lines(name, best) if best else [f"{name}: no line explains a failure"]
     lines += _listed("Also failed", [f"line {other.line}: {other.text}" for other in explanation.others])
     lines += _listed("Failed tests", [_test_line(test, tries) for test, tries in results.tries.items()])
-    lines += _listed("Incomplete", results.gaps)
+    lines += _listed("Incomplete", list(filter(None, [*results.gaps, explanation.stopped])))
     return "\n".join([*lines, ""])
 
 

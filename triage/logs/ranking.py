@@ -1,35 +1,34 @@
 """Chooses the line that explains a failure, and the further failures that it does not explain."""
 
-from math import log2
+import re
 
-from triage.logs import infra
+from triage.logs import infra, progress
 from triage.logs.evidence import Hit, Step
 from triage.logs.failed_tests.ledger import Ledger
-from triage.logs.rules import WEIGHTS, Rank
+from triage.logs.rules import Rank
+from triage.logs.scoring import best_of
 from triage.records import Cause, Finding
 
 MAX_OTHERS = 100
 CONTEXT_BEFORE = 6
 CONTEXT_AFTER = 8
 
-_PASSED_STEP = -48
-_CLEANUP_STEP = -20
-_OUTLIVED = -22
-_FIRST_FAILED_STEP = 3
 _HEADING_REACH = 80
 """Lines between a failed test's name and its error."""
 _HINT_REACH = 30
 """Further than this from the exit, a hint is too uncertain to be matched with another job's."""
+_POINTS_AT_SOURCE = re.compile(r"\s*(?:-->|┌─|╭─\[?) ?\S+:\d+:\d+")
 
 
 def rank(hits: list[Hit], ledger: Ledger) -> tuple[Finding | None, tuple[Finding, ...]]:
     """The best line and the independent others."""
     if ledger.all_passed_on_retry():
         hits = [hit for hit in hits if hit.line.number not in ledger.claimed]
+    _promote_diagnostics(hits)
     _attribute_to_tests(hits, ledger)
     best = None if ledger.any_failed() else infra.blame(hits)
     _demote_infra([hit for hit in hits if hit is not best], exonerated=best is not None)
-    best = best or _best_of(hits)
+    best = best or best_of(hits)
     if best is None:
         return None, ()
     others = [hit for hit in _others(best, hits) if hit.line.number not in ledger.claimed]
@@ -38,6 +37,15 @@ def rank(hits: list[Hit], ledger: Ledger) -> tuple[Finding | None, tuple[Finding
         line = others[MAX_OTHERS].line.number
         findings.append(Finding(line, "more failures follow than can be listed", Cause.OTHER, generic=True))
     return _finding(best), tuple(findings)
+
+
+def _promote_diagnostics(hits: list[Hit]) -> None:
+    """An error is a compiler's, whatever its words, if the next line points into the source."""
+    for hit in hits:
+        if hit.rank is Rank.ERROR and hit.cause is Cause.OTHER:
+            below = next(hit.line.following(), None)
+            if below and _POINTS_AT_SOURCE.match(below.text):
+                hit.rank, hit.cause = Rank.FAILURE, Cause.BUILD
 
 
 def _attribute_to_tests(hits: list[Hit], ledger: Ledger) -> None:
@@ -50,11 +58,19 @@ def _attribute_to_tests(hits: list[Hit], ledger: Ledger) -> None:
         elif hit.rule.opens:
             heading = hit
         elif heading and hit.at_least(Rank.ERROR) and hit.line.number > heading.line.number:
-            if hit.line.number - heading.line.number <= _HEADING_REACH and hit.step is heading.step:
+            if _is_under(heading, hit):
                 hit.rank, inside = Rank.DETAIL, True
+            heading = None
+        elif hit.is_totals:
             heading = None
         if inside and hit.cause not in (Cause.CRASH, Cause.TIMEOUT):
             hit.cause = Cause.TEST
+
+
+def _is_under(heading: Hit, hit: Hit) -> bool:
+    lines = hit.line.number - heading.line.number
+    near = lines <= _HEADING_REACH and hit.step is heading.step
+    return near and not progress.a_test_passes(heading.line, lines)
 
 
 def _demote_infra(hits: list[Hit], exonerated: bool) -> None:
@@ -63,42 +79,6 @@ def _demote_infra(hits: list[Hit], exonerated: bool) -> None:
         if hit.cause is Cause.INFRA:
             hit.rank = Rank.SUMMARY if exonerated else Rank.ERROR
             hit.cause = Cause.TEST if infra.in_test(hit) else Cause.OTHER
-
-
-def _best_of(hits: list[Hit]) -> Hit | None:
-    first_failed = next((hit.step for hit in hits if hit.step.failed), None)
-    if first_failed is None:
-        hits = [
-            hit for hit in hits if not hit.step.passed and (hit.at_least(Rank.FAILURE) or not hit.outlived)
-        ]
-    if not hits:
-        return None
-    return _first_of_run(max(hits, key=lambda hit: _score(hit, first_failed)), hits)
-
-
-def _score(hit: Hit, first_failed: Step | None) -> float:
-    certain = hit.at_least(Rank.FAILURE)
-    return (
-        WEIGHTS[hit.rank]
-        - (1.5 if certain else 3) * log2(1 + hit.distance / 8)
-        + _PASSED_STEP * hit.step.passed
-        + _CLEANUP_STEP * (hit.step.cleanup and hit.step is not first_failed)
-        + _OUTLIVED * hit.outlived * (0.5 if certain else 1)
-        + _FIRST_FAILED_STEP * (hit.step is first_failed)
-        # Steps that are allowed to fail tend to be small chores.
-        + log2(1 + min(hit.step.length, 500)) * hit.step.failed
-    )
-
-
-def _first_of_run(best: Hit, hits: list[Hit]) -> Hit:
-    """Errors come in runs, and the first of a run tends to cause the rest."""
-    gap = 200 if best.at_least(Rank.FAILURE) else 15 if best.at_least(Rank.ERROR) else 2
-    for hit in reversed(hits[: hits.index(best)]):
-        if best.line.number - hit.line.number > gap or hit.step is not best.step:
-            break
-        if hit.rank is best.rank and hit.outlived == best.outlived:
-            best = hit
-    return best
 
 
 def _others(best: Hit, hits: list[Hit]) -> list[Hit]:
@@ -111,7 +91,7 @@ def _others(best: Hit, hits: list[Hit]) -> list[Hit]:
         if step is best.step:
             chosen += _last_word(best, own)
         elif step.failed and step.name and not step.cleanup:
-            chosen += filter(None, [_best_of(own)])
+            chosen += filter(None, [best_of(own)])
     distinct = {best.line.text.strip(): best}
     for hit in sorted(chosen, key=lambda hit: hit.line.number):
         distinct.setdefault(hit.line.text.strip(), hit)

@@ -33,6 +33,7 @@ class Scanner:
         vetoes = [rule for rule in rules if rule.role in _VETOES]
         self._vetoes_of = {rule: [veto for veto in vetoes if _overrules(veto, rule)] for rule in rules}
         self._hints = [rule for rule in rules if rule.rank in _LOOSE]
+        self._chatter = [rule for rule in vetoes if rule.role is not Role.NOISE]
         self.by_text: defaultdict[str, list[Rule]] = defaultdict(list)
         for rule in rules:
             if rule.role not in _VETOES and rule.rank not in _LOOSE:
@@ -50,6 +51,9 @@ class Scanner:
         """Judge a line by the rules that are too loose to search a whole log with."""
         rule = next((rule for rule in self._hints if self._matches(rule, text)), None)
         return None if rule is None or self._vetoed(rule, text) else rule
+
+    def is_chatter(self, text: str) -> bool:
+        return any(self._matches(rule, text) for rule in self._chatter)
 
     def _matches(self, rule: Rule, text: str) -> bool:
         return has_text(rule, text) and self._patterns[rule](text) is not None

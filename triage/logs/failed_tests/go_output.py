@@ -1,7 +1,7 @@
 """Failed tests as ``go test`` prints them. Their package is known only from its closing line."""
 
 import re
-from itertools import dropwhile
+from itertools import dropwhile, islice
 
 from triage.logs.failed_tests.reader import Reader, paragraph, until
 from triage.logs.lines import Line
@@ -10,6 +10,8 @@ from triage.records import Error
 _FAIL = re.compile(r"\s*--- FAIL: (\S+) \(")
 _PACKAGE = re.compile(r"FAIL\s+(\S+)\s+(?:[\d.]+s|\(cached\))$")
 _BANNER = re.compile(r"\s*(?:--- (?:FAIL|PASS|SKIP): |=== [A-Z]+ )|(?:FAIL|PASS|ok)\b")
+_RUNS = re.compile(r"=== (?:RUN|CONT|NAME) ")
+_MAX_TURNS = 20
 _NOT_OUTPUT = re.compile(rf"{_BANNER.pattern}|\S")
 _MESSAGE = re.compile(r"\s+[\w.-]+\.go:\d+:|panic: ")
 
@@ -26,13 +28,28 @@ class GoTest(Reader):
             self.close(line, len(self.failed))
 
     def _read_failure(self, line: Line, test: str) -> None:
-        # With -v a test's output comes before its verdict, and otherwise after it.
-        report = until(_BANNER, line.following())
-        if not any(_MESSAGE.match(later.text) for later in report):
-            report = until(_NOT_OUTPUT, line.preceding())[::-1]
-        body = self.claim(line, report)
+        self.claim(line)
+        body = self.claim(*_report(line, test))
         message = paragraph(dropwhile(lambda text: not _MESSAGE.match(text), body))
         self.note(test, self.ledger.error(message, body) if message else None)
         parent = test.rpartition("/")[0]
         if self.failed.get(parent) == []:
             self.note(parent, Error("a subtest failed"))
+
+
+def _report(verdict: Line, test: str) -> tuple[Line, list[Line]]:
+    """A test's output and its heading: the verdict, or with -v the start of a turn that the test had."""
+    after = until(_BANNER, verdict.following())
+    if _has_message(after):
+        return verdict, after
+    for turn in islice(verdict.earlier_ending_in(f" {test}"), _MAX_TURNS):
+        if _RUNS.match(turn.text):
+            if _has_message(output := until(_BANNER, turn.following())):
+                return turn, output
+            if turn.text.startswith("=== RUN"):
+                return verdict, after
+    return verdict, until(_NOT_OUTPUT, verdict.preceding())[::-1]
+
+
+def _has_message(lines: list[Line]) -> bool:
+    return any(_MESSAGE.match(line.text) for line in lines)

@@ -29,10 +29,14 @@ class _Retry(Struct):
 
 
 class Ledger:
-    """Shared by the readers of all frameworks. ``claimed`` holds the lines that are about failed tests."""
+    """Shared by the readers of all frameworks.
+
+    ``claimed`` holds the lines that are about failed tests, and ``stopped`` why a framework left tests unrun.
+    """
 
     def __init__(self) -> None:
         self.claimed = Ranges()
+        self.stopped = ""
         self._failed: dict[str, list[Try]] = {}
         self._retries: dict[str, _Retry] = {}
         self._running: list[_Retry] = []

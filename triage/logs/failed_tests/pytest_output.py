@@ -30,6 +30,7 @@ _COUNTS = re.compile(r"(\d{1,9}) (?:failed|errors?|subtests? failed)\b")
 _SECTION_END = re.compile(
     rf"\s*(?:{TITLE.pattern}|{_BANNER.pattern}|{_TOTALS.pattern}|-+ (?:Captured|generated xml) .+ -+$)"
 )
+_STOPPED = re.compile(r"(?:!+ (?=.*(?:stopping after|Interrupt|Exit: ))|=+ (?=xdist: .*crashed))(.+?) [!=]+$")
 _RESTATES_SUBTESTS = re.compile(r"contains \d+ failed subtest")
 
 _FAILURE_PARTS = ("FAILURES", "ERRORS")
@@ -83,8 +84,9 @@ class _Session:
 class Pytest(Reader):
     NAME = "pytest"
     TEXTS = (
-        *("FAILED", "ERROR", "RERUN", "SUBFAIL", "__ ", " _\n", " ==="),
-        *(" passed", " failed", " error", " skipped", " xfailed", " xpassed", " deselected", "no tests ran"),
+        *("FAILED", "ERROR", "RERUN", "SUBFAIL", "__ ", " _\n", " ===", " !!", " !\n"),
+        *(" passed", " failed", " skipped", " xfailed", " xpassed", " deselected", "no tests ran"),
+        *(" error in ", " errors in ", " error, ", " errors, "),
     )
 
     def __init__(self, ledger: Ledger) -> None:
@@ -94,6 +96,8 @@ class Pytest(Reader):
 
     def read(self, line: Line) -> None:
         text = line.text.lstrip()
+        if stopped := _STOPPED.match(text):
+            self.ledger.stopped = f"pytest stopped early ({stopped[1]})"
         if totals := _TOTALS.match(text):
             self._end_section(line)
             self.close(line, sum(map(int, _COUNTS.findall(totals[1]))))

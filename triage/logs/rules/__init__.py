@@ -82,8 +82,8 @@ class Rule(Struct, frozen=True, cache_hash=True, forbid_unknown_fields=True):
     """The line names a failed test, and the next error is that test's."""
     fetch: bool = False
     """Something could not be fetched. That is the change's fault unless the network failed just before."""
-    needs: Literal["", "remote", "setup"] = ""
-    """For ``infra``: it holds only beside signs of a remote host, or only in the runner's setup."""
+    needs: Literal["", "remote", "repository", "setup"] = ""
+    """For ``infra``: it holds only beside a remote host, if the repository exists, or in the runner's setup."""
     examples: tuple[str, ...] = ()
 
     @property

@@ -29,8 +29,8 @@ def choose(seed: int, count: int, under: str = "") -> list[Mutation]:
 
 
 def map_tests(data_file: Path) -> None:
-    """Records the lines that each test runs. It fails unless the suites pass without any fault."""
-    run_covered(data_file, "-p", "benchmarks.pass_faults.contexts", *WITHOUT_TORCHAO)
+    """Records the lines that each test runs. Replays of known defects run in forks, and so record none."""
+    run_covered(data_file, "-p", "benchmarks.pass_faults.contexts", "-k", "not test_replay", *WITHOUT_TORCHAO)
 
 
 def run(chosen: Sequence[Mutation], data_file: Path, report: Callable[[Mutation, bool], None]) -> None:

@@ -8,6 +8,7 @@ import signal
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from importlib import import_module
+from multiprocessing.sharedctypes import RawValue
 from pathlib import Path
 from types import FunctionType
 
@@ -21,9 +22,6 @@ MOST_TESTS = 400
 
 LOOP_SECONDS = 20
 """CPU time after which one test counts as hanging, which the runner would report."""
-
-_NOTICED = 1
-_NOT_APPLIED = 2
 
 
 class Trial:
@@ -44,7 +42,8 @@ class Trial:
             by_line = self.tests_by_line(str(mutation.path))
             names = sorted({name for line in mutation.lines for name in by_line.get(line, ())} & set(items))
             tests = _varied([items[name] for name in names])[:MOST_TESTS]
-            self.report(mutation, _is_caught(mutation, functions[str(mutation.path)], tests))
+            inject = functools.partial(mutation.apply, functions[str(mutation.path)])
+            self.report(mutation, _is_caught(inject, tests))
         return True
 
 
@@ -75,21 +74,33 @@ def _varied(tests: list[pytest.Item]) -> list[pytest.Item]:
     return sorted(tests, key=turn)
 
 
-def _is_caught(mutation: Mutation, functions: list[FunctionType], tests: list[pytest.Item]) -> bool:
+def _is_caught(inject: Callable[[], None], tests: list[pytest.Item]) -> bool:
+    """A failure counts only if the same test passes without the fault."""
+    while (failed := _first_failure(inject, tests)) is not None:
+        if _first_failure(lambda: None, [tests[failed]]) is None:
+            return True
+        tests = tests[failed + 1 :]
+    return False
+
+
+def _first_failure(inject: Callable[[], None], tests: list[pytest.Item]) -> int | None:
+    """The place of the first test that fails, crashes or hangs in a fork where ``inject`` has run."""
+    place = RawValue("i", -1)
     if (pid := os.fork()) == 0:
-        status = _NOT_APPLIED
         try:
-            mutation.apply(functions)
-            status = _NOTICED if any(map(_fails, tests)) else 0
+            inject()
+            place.value = 0
+            while place.value < len(tests) and _passes(tests[place.value]):
+                place.value += 1
         finally:
-            os._exit(status)
-    status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-    if status == _NOT_APPLIED:
-        raise RuntimeError(f"could not try {mutation}")
-    return status != 0
+            os._exit(0)
+    os.waitpid(pid, 0)
+    if place.value < 0:
+        raise RuntimeError(f"could not inject {inject}")
+    return place.value if place.value < len(tests) else None
 
 
-def _fails(test: pytest.Item) -> bool:
+def _passes(test: pytest.Item) -> bool:
     signal.setitimer(signal.ITIMER_VIRTUAL, LOOP_SECONDS)
     test.ihook.pytest_runtest_protocol(item=test, nextitem=None)
-    return test.session.testsfailed > 0
+    return not test.session.testsfailed

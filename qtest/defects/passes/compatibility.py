@@ -1,8 +1,9 @@
-"""Known defects in what torch documents and in what it can save."""
+"""Known defects in what torch documents, saves and exports."""
 
 import io
 import pickle
 import re
+from importlib import import_module
 
 import torch
 from torch import nn
@@ -89,3 +90,20 @@ def scripted_batch_norm_qparams(trigger: bool) -> None:
         converted.module.scale.squeeze_()
         converted.module.zero_point.squeeze_()
     torch.jit.script(converted)(torch.ones(1, 1, 1, 1))
+
+
+@defect(
+    op="quantized_decomposed::choose_qparams_per_token",
+    backends=ENGINES,
+    condition="The operator is exported or compiled.",
+    symptom=Wrong("the dtypes differ"),
+    workaround="Cast both results before using them.",
+)
+def per_token_meta_dtypes(trigger: bool) -> None:
+    """The meta kernel promises a double scale and an integer zero point, where the real one gives floats."""
+    import_module("torch.ao.quantization.fx._decomposed")
+    choose = getattr(
+        torch.ops.quantized_decomposed, "choose_qparams_per_token" + ("" if trigger else "_asymmetric")
+    )
+    real, traced = (choose(torch.ones(1, 2, device=device), torch.int8) for device in ("cpu", "meta"))
+    assert [x.dtype for x in real] == [x.dtype for x in traced], "the dtypes differ"

@@ -13,6 +13,7 @@ from qtest.graph.cases import Net, unsettle
 
 # PT2E does not use the quantized engine, so one run says all.
 _X86 = ("x86",)
+_TORCHAO = "torchao.quantization.pt2e.quantize_pt2e"
 
 
 def _assert_prepares(wiring: Callable[[Any, Any], Any], **layers: nn.Module) -> None:
@@ -28,6 +29,7 @@ def _norm_eps(model: torch.fx.GraphModule) -> Any:
 @defect(
     op="PT2E: prepare_pt2e",
     backends=_X86,
+    needs=_TORCHAO,
     condition="The output of a convolution goes to a batch norm and also to another operator.",
     symptom=Wrong("the float result changed"),
     workaround="Give the other user its own copy of the convolution.",
@@ -45,6 +47,7 @@ def pt2e_folds_shared_output(trigger: bool) -> None:
 @defect(
     op="PT2E: prepare_pt2e",
     backends=_X86,
+    needs=_TORCHAO,
     condition="A batch norm follows a transposed convolution with more than one group.",
     symptom=Raises("RuntimeError: The size of tensor a"),
     workaround="Fold the batch norm by hand before exporting.",
@@ -58,6 +61,7 @@ def pt2e_grouped_deconv_bn(trigger: bool) -> None:
 @defect(
     op="PT2E: X86InductorQuantizer",
     backends=_X86,
+    needs=_TORCHAO,
     condition='A Conv2d has `padding="same"`.',
     symptom=Raises("ValueError: .* is not an aten conv2d operator"),
     workaround="Give the padding as numbers.",
@@ -70,6 +74,7 @@ def pt2e_conv_padding_same(trigger: bool) -> None:
 @defect(
     op="PT2E: X86InductorQuantizer",
     backends=_X86,
+    needs=_TORCHAO,
     condition="A number is added to the output of a Conv2d.",
     symptom=Wrong("^$"),
     workaround="Add the number to the bias.",
@@ -82,6 +87,7 @@ def pt2e_conv_plus_scalar(trigger: bool) -> None:
 @defect(
     op="PT2E: X86InductorQuantizer",
     backends=_X86,
+    needs=_TORCHAO,
     condition="A Conv2d, or a ReLU that follows one, is called twice.",
     symptom=Raises("ValueError: Input partition has more than one output node"),
     workaround="Give each call a module of its own.",
@@ -95,6 +101,7 @@ def pt2e_module_called_twice(trigger: bool) -> None:
 @defect(
     op="PT2E: move_exported_model_to_eval",
     backends=_X86,
+    needs=_TORCHAO,
     condition="A batch norm has its own `eps` or `momentum`, or a dropout its own `p`.",
     symptom=Wrong("eps"),
     workaround="Export the model again in the other mode.",
@@ -111,6 +118,7 @@ def pt2e_mode_switch_resets_arguments(trigger: bool) -> None:
 @defect(
     op="PT2E: prepare_qat_pt2e",
     backends=_X86,
+    needs=_TORCHAO,
     condition="A batch norm that follows a convolution has its own `eps` or `momentum`.",
     symptom=Wrong("eps"),
     workaround="Keep the defaults, or train with FX or eager mode.",
@@ -125,6 +133,7 @@ def pt2e_qat_resets_norm_arguments(trigger: bool) -> None:
 @defect(
     op="PT2E: lower_pt2e_quantized_to_x86",
     backends=_X86,
+    needs=_TORCHAO,
     condition="A convolution's output is added to a tensor that is not channels-last, or is flattened.",
     symptom=Raises("RuntimeError: (For post op sum, accum tensor must be|view size is not compatible)"),
     workaround="Give the model channels-last inputs, or lower it with `torch.compile`.",

@@ -1,0 +1,134 @@
+"""What export sees of the decomposed operators: their meta kernels, and the input that they refuse.
+
+The op-level suites check the values that these operators compute.
+"""
+
+import pytest
+import torch
+from torch.ao.quantization.fx._decomposed import quantized_decomposed_lib  # noqa: F401
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from parametrize import instantiate_parametrized_tests, parametrize
+from qtest.defects import known
+from qtest.defects.passes.compatibility import per_token_meta_dtypes
+
+pytestmark = pytest.mark.flow("fx")
+
+
+def valid_calls():
+    """The arguments of each operator by name, in the order of its schema."""
+    x, one, bounds = torch.ones(2, 4), torch.ones(1), {"low": -128, "high": 127}
+    grids = {
+        "per_tensor.default": {"scale": 1.0, "zero_point": 1, **bounds},
+        "per_tensor.tensor": {"scale": one, "zero_point": one.long(), **bounds},
+        "per_tensor.tensor2": {
+            "scale": one,
+            "zero_point": one.long(),
+            "low": -one.long(),
+            "high": one.long(),
+        },
+        "per_channel.default": {"scale": x[0], "zero_point": x[0].long(), "axis": 1, **bounds},
+        "per_token.default": {"scale": x[:, :1], "zero_point": x[:, :1], **bounds},
+        "per_channel_group.default": {"scale": x[:, :2], "zero_point": x[:, :2], **bounds},
+    }
+    calls = {}
+    for name, grid in grids.items():
+        rest = {**grid, "dtype": torch.int8, **({"group": 2} if "group" in name else {})}
+        output = {"output": torch.float64} if name.startswith(("per_token", "per_channel_group")) else {}
+        calls |= {
+            f"quantize_{name}": {"x": x, **rest},
+            f"dequantize_{name}": {"x": x.char(), **rest, **output},
+        }
+    for kind in ("", "_symmetric"):
+        calls[f"choose_qparams{kind}.tensor"] = {"x": x, **bounds, "eps": 1e-5, "dtype": torch.int8}
+    for name in ("choose_qparams_per_token", "choose_qparams_per_token_asymmetric"):
+        calls[f"{name}.default"] = {"x": x, "dtype": torch.int8}
+    calls["fake_quant_per_channel.default"] = {"x": x, **grids["per_channel.default"]}
+    calls["convert_element_type.no_fuse"] = {"x": x, "dtype": torch.int8}
+    return calls
+
+
+def call(name, device, options=None, **changes):
+    packet, overload = name.split(".")
+    arguments = tree_map_only(torch.Tensor, lambda x: x.to(device), valid_calls()[name] | changes)
+    return getattr(getattr(torch.ops.quantized_decomposed, packet), overload)(
+        *arguments.values(), **options or {}
+    )
+
+
+X, BOTH, REAL = torch.ones(2, 4), ("cpu", "meta"), ("cpu",)
+TENSOR_GRIDS = [f"{way}quantize_per_tensor.{kind}" for way in ("", "de") for kind in ("tensor", "tensor2")]
+CHANNELS = ["quantize_per_channel.default", "dequantize_per_channel.default"]
+GROUPS = ["quantize_per_channel_group.default", "dequantize_per_channel_group.default"]
+CHOOSERS = ["choose_qparams.tensor", "choose_qparams_symmetric.tensor"]
+BOUNDED = [*CHANNELS, "quantize_per_token.default"]
+FROM_FLOAT = ["quantize_per_tensor.default", *TENSOR_GRIDS[:2], CHANNELS[0], "fake_quant_per_channel.default"]
+# Operators, devices, the arguments that are wrong, and what the error says.
+REFUSALS = {
+    "double_input": ([*FROM_FLOAT, CHOOSERS[0]], BOTH, {"x": X.double()}, "to have dtype torch.float32"),
+    "double_input_to_choose": (CHOOSERS, REAL, {"x": X.double()}, "to have dtype torch.float32/16"),
+    "other_integers": ([*TENSOR_GRIDS[2:], CHANNELS[1]], BOTH, {"x": X.byte()}, "to have dtype:? torch.int8"),
+    "two_scales": (TENSOR_GRIDS, BOTH, {"scale": X[:, 0]}, "scale tensor to be one element"),
+    "two_zero_points": (TENSOR_GRIDS, BOTH, {"zero_point": X[:, 0]}, "zero_point tensor to be one element"),
+    "axis": ([*CHANNELS, FROM_FLOAT[-1]], BOTH, {"axis": 2}, "Expecting axis to be < 2"),
+    "low": (BOUNDED, BOTH, {"low": -129}, "quant_min out of bounds"),
+    "high": (BOUNDED, BOTH, {"high": 128}, "quant_max out of bounds"),
+    "high_per_tensor": (FROM_FLOAT[:1], REAL, {"high": 128}, "quant_max out of bounds"),
+    "high_per_token": (["dequantize_per_token.default"], ("meta",), {"high": 128}, "quant_max out of bounds"),
+    "empty_range": (CHOOSERS, REAL, {"low": 0, "high": 0}, "strictly less than"),
+    "empty_range_traced": (CHOOSERS[:1], ("meta",), {"low": 0, "high": 0}, "smaller than quant_max"),
+    "target": (CHOOSERS, REAL, {"dtype": torch.int64}, "Expecting target dtype to be one of"),
+    "token_scales": (BOUNDED[2:], REAL, {"scale": X}, "num_tokens: 2 scales"),
+    "token_zero_points": (BOUNDED[2:], REAL, {"zero_point": X}, "num_tokens: 2 zero_points"),
+    "group_of_one": (GROUPS, BOTH, {"group": 1}, "group_size must be > 1"),
+    "uneven_groups": (GROUPS, BOTH, {"group": 3}, "must be divisible by group_size"),
+    "long_groups": (GROUPS, BOTH, {"group": 8}, "must be divisible by group_size"),
+    "grouped_rank": (GROUPS, BOTH, {"x": X[None]}, "must be 2-dimensional"),
+    "nan": (GROUPS[:1], REAL, {"x": X * torch.nan}, "must not contain NaNs"),
+}
+
+
+@instantiate_parametrized_tests
+class TestDecomposedTracing:
+    @parametrize("name", list(valid_calls()), name_fn=lambda name: name.replace(".", "_"))
+    def test_meta_kernel_predicts_the_result(self, name):
+        variants = [{}]
+        if name in FROM_FLOAT[:-1] or name in CHOOSERS:
+            variants += [{"x": X.half()}, {"x": X.bfloat16()}]
+        if name.startswith(("dequantize_per_tensor", CHANNELS[1])):
+            variants += [{"options": {"out_dtype": torch.float64}}]
+        if name in GROUPS:  # One group may be asked to be longer than the row.
+            variants += [{"group": 8, "scale": X[:, :1], "zero_point": X[:, :1]}]
+        for changes in variants:
+            real, traced = (tree_leaves(call(name, device, **changes)) for device in BOTH)
+            assert [x.shape for x in traced] == [x.shape for x in real], changes
+            with known(per_token_meta_dtypes, when=name == "choose_qparams_per_token.default"):
+                assert [x.dtype for x in traced] == [x.dtype for x in real], "the dtypes differ"
+
+    @parametrize("fault", list(REFUSALS), name_fn=str)
+    def test_refuses(self, fault):
+        names, devices, changes, message = REFUSALS[fault]
+        for name in names:
+            for device in devices:
+                with pytest.raises(AssertionError, match=message):
+                    call(name, device, **changes)
+
+    def test_refuses_dtypes_without_bounds(self):
+        for name, device in [
+            (FROM_FLOAT[0], "cpu"),
+            ("dequantize_per_tensor.default", "cpu"),
+            (TENSOR_GRIDS[2], "meta"),
+        ]:
+            with pytest.raises(ValueError, match="Unsupported dtype"):
+                call(name, device, x=X, dtype=torch.float32)
+        with pytest.raises(AssertionError, match=r"Expecting input to have dtype: torch\.int8"):
+            call("dequantize_per_tensor.default", "cpu", x=X)
+        with pytest.raises(Exception, match="unsupported dtype in choose_qparams_per_token"):
+            call("choose_qparams_per_token.default", "cpu", dtype=torch.uint8)
+
+    def test_fake_quantize_passes_gradients_up_to_both_bounds(self):
+        x = torch.tensor([[-1.5, -1.0, 1.0, 1.5]], requires_grad=True)
+        grid = {"scale": X[0].double() / 2, "low": -1, "high": 3}
+        output = call("fake_quant_per_channel.default", "cpu", x=x, **grid)
+        output.backward(torch.tensor([[1.0, 2, 3, 4]]))
+        assert (output.tolist(), output.dtype, x.grad.tolist()) == ([[-1, -1, 1, 1]], x.dtype, [[0, 2, 3, 0]])

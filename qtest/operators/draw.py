@@ -71,6 +71,16 @@ def float32(value: float) -> float:
     return float(np.float32(value))
 
 
+@np.errstate(over="ignore")
+def held_as(values: Array, dtype: str) -> Tensor:
+    """The values, cut to what a float dtype holds."""
+    if dtype == "bfloat16":
+        return Tensor(
+            np.asarray(values.astype(np.float32).view(np.uint32) >> 16 << 16).view(np.float32), dtype
+        )
+    return Tensor(values.astype(dtype), dtype)
+
+
 class Draw:
     """The seeded source of one sample.
 
@@ -145,12 +155,7 @@ class Draw:
 
     def floats(self, shape: Shape, low: float = -4.0, high: float = 4.0, dtype: str = "float32") -> Tensor:
         """Uniform values that ``dtype`` holds exactly."""
-        values = np.asarray(self.rng.uniform(low, high, shape))
-        if dtype == "bfloat16":
-            return Tensor(
-                np.asarray(values.astype(np.float32).view(np.uint32) >> 16 << 16).view(np.float32), dtype
-            )
-        return Tensor(values.astype(dtype), dtype)
+        return held_as(np.asarray(self.rng.uniform(low, high, shape)), dtype)
 
     def choice(self, *options: Any) -> Any:
         return options[self.rng.integers(len(options))]

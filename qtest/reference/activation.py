@@ -3,9 +3,8 @@
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 
-Real = NDArray[np.float64]
+from qtest.reference.arrays import Real
 
 _erf = np.vectorize(math.erf, otypes=[np.float64])
 
@@ -38,13 +37,13 @@ def celu(x: Real, alpha: float = 1.0) -> Real:
 
 def gelu(x: Real, approximate: str = "none") -> Real:
     if approximate == "tanh":
-        return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
+        return np.asarray(0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))))
     return np.asarray(0.5 * x * (1 + _erf(x / math.sqrt(2))))
 
 
 def sigmoid(x: Real) -> Real:
     """Written with tanh, which cannot overflow."""
-    return 0.5 * (1 + np.tanh(x / 2))
+    return np.asarray(0.5 * (1 + np.tanh(x / 2)))
 
 
 def hardsigmoid(x: Real) -> Real:

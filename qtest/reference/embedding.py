@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Real = NDArray[np.float64]
+from qtest.reference.arrays import Real
+
 Integers = NDArray[np.integer[Any]]
 
 POOLS = (np.sum, np.mean, np.max)

@@ -6,7 +6,7 @@ Scales and zero points must already be shaped to broadcast against the input.
 import numpy as np
 from numpy.typing import NDArray
 
-Real = NDArray[np.float64]
+from qtest.reference.arrays import Real
 
 
 def levels(x: Real, scale: Real, zero_point: Real) -> Real:
@@ -29,7 +29,11 @@ def derivatives(
 ) -> tuple[Real, Real, Real]:
     """Of each output by its input, its scale and its zero point, with rounding taken for the identity."""
     output, inside = forward(x, scale, zero_point, quant_min, quant_max)
-    return inside * 1.0, (output - np.where(inside, x, 0.0)) / scale, np.where(inside, 0.0, -scale)
+    return (
+        inside.astype(np.float64),
+        (output - np.where(inside, x, 0.0)) / scale,
+        np.where(inside, 0.0, -scale),
+    )
 
 
 def moving_average(running: Real, latest: Real, constant: float) -> Real:

@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-Real = NDArray[np.float64]
+from qtest.reference.arrays import Real
 
 
 @dataclass(frozen=True)
@@ -23,18 +22,18 @@ class Format:
         magnitude = significand * 2.0 ** (np.maximum(exponent, 1) - self.bias)
         magnitude[list(self.infinities)] = np.inf
         magnitude[list(self.nans)] = np.nan
-        return np.where(bits & 0x80, -magnitude, magnitude)
+        return np.asarray(np.where(bits & 0x80, -magnitude, magnitude))
 
     def magnitudes(self) -> Real:
         """The finite values from zero upwards; the index of each is its bit pattern."""
         positive = self.values()[:128]
-        return positive[np.isfinite(positive)]
+        return np.asarray(positive[np.isfinite(positive)])
 
     def nearest(self, x: Real) -> Real:
         """`x`, which must be within range, rounded to the nearest value and on a tie to the even pattern."""
         magnitudes = self.magnitudes()
         patterns = np.rint(np.interp(abs(x), magnitudes, np.arange(len(magnitudes))))
-        return np.copysign(magnitudes[patterns.astype(int)], x)
+        return np.asarray(np.copysign(magnitudes[patterns.astype(int)], x))
 
 
 FORMATS = {

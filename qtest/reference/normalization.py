@@ -1,9 +1,8 @@
 """Normalization of real values."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-Real = NDArray[np.float64]
+from qtest.reference.arrays import Real
 
 
 def standardize(x: Real, mean: Real, variance: Real, eps: float) -> Real:

@@ -4,9 +4,8 @@ Zero points for a range are unrounded, so that a comparison can allow either nei
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
-Real = NDArray[np.float64]
+from qtest.reference.arrays import Real
 
 # The kernels keep a chosen scale out of float16's subnormal range.
 SMALLEST_SCALE = 6.1e-5

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
-Real = NDArray[np.float64]
+from qtest.reference.arrays import Real
 
 
 def nearest(x: Real, output_size: Sequence[int], scales: Sequence[float | None], exact: bool) -> Real:

@@ -11,6 +11,7 @@ from qtest.defects.tensors import assert_holds, qint8, qint32, quantized, quint8
 from qtest.operators import Case, Rounded
 
 ADD = ("*quantized::add", "quantized::add_relu", "quantized::add*[._]out", "quantized::add.out.aliased")
+ACTIVATIONS = tuple(f"quantized::{name}" for name in ("elu", "celu", "leaky_relu", "prelu", "hardswish"))
 MUL = ("quantized::mul", "quantized::mul_relu", "quantized::mul*[._]out", "quantized::mul.out.aliased")
 
 
@@ -62,11 +63,19 @@ def qnnpack_add_rejects_qparams(trigger: bool) -> None:
     assert_holds(quantized.add(quint8([0]), quint8([0]), 0.001 if trigger else 0.01, 0), [0])
 
 
+@each_result
+def _wrapping_where_large(expected: Rounded, case: Case) -> Rounded:
+    x, y = case["x"], case["y"]
+    product = np.abs((x.values - x.zero_point) * (y.values - y.zero_point))
+    large = product * max(1.0, x.scale * y.scale / expected.scale) > 2**30
+    return replace(expected, tolerance=np.where(large, np.inf, expected.tolerance))
+
+
 @defect(
     op="quantized::mul",
     backends=ENGINES,
     condition="The product of two qint32 values, or a product counted in output steps, exceeds 32 bits.",
-    symptom=Wrong(r"int_repr"),
+    symptom=Wrong(amend=_wrapping_where_large),
     workaround="Multiply the dequantized tensors.",
     operators=MUL,
     when=lambda case: "y" in case.arguments and (overflows(case) or case.options.get("wide")),
@@ -107,7 +116,7 @@ def add_scalar_relu_tensor_skips_relu(trigger: bool) -> None:
     ),
     symptom=Wrong(amend=wrapping_on_one_side),
     workaround="Use an output scale that fits the results.",
-    operators=(*ADD, "*_norm*", "quantized::*elu", "quantized::hardswish", "quantized::cat*"),
+    operators=(*ADD, *ACTIVATIONS, "quantized::*_norm*", "aten::quantized_batch_norm", "quantized::cat*"),
     when=overflows,
 )
 def saturation_wraps(trigger: bool) -> None:

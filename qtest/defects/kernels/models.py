@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from qtest.operators import Array, Case, Rounded, Tensor
+from qtest.operators import Array, Case, Quantized, Rounded, Tensor
 from qtest.operators.layouts import is_scattered, read_as_dense
 
 
@@ -45,6 +45,15 @@ def wrapping_on_one_side(expected: Rounded, case: Case) -> Rounded:
     above, below = steps > 2**30, (steps < -(2**30)) | (steps == 0)
     wraps = above if expected.zero_point >= 128 else below & (expected.zero_point < 0)
     return replace(expected, tolerance=np.where(wraps, np.inf, expected.tolerance))
+
+
+def right_in_first_image(expected: Rounded | Quantized, case: Case) -> Rounded:
+    """The rest of the batch is uninitialized memory."""
+    if isinstance(expected, Quantized):
+        expected = Rounded(expected.real, expected.scale, expected.zero_point, expected.dtype)
+    return replace(
+        expected, tolerance=np.where(np.indices(expected.real.shape)[0], np.inf, expected.tolerance)
+    )
 
 
 def overflows(case: Case) -> bool:

@@ -1,12 +1,9 @@
 """Known defects of the normalizations."""
 
-from dataclasses import replace
-
-import numpy as np
 import torch
 
 from qtest.defects import ENGINES, Wrong, defect
-from qtest.defects.kernels.models import as_dense, is_strided
+from qtest.defects.kernels.models import as_dense, is_strided, right_in_first_image
 from qtest.defects.tensors import assert_holds, counting, quantized, quint8
 
 BATCH_NORMS = ("quantized::batch_norm*", "aten::quantized_batch_norm")
@@ -54,11 +51,7 @@ def batch_norm_empty_qparams(trigger: bool) -> None:
     op="quantized::instance_norm",
     backends=ENGINES,
     condition="The images are of one pixel, and there are several.",
-    symptom=Wrong(
-        amend=lambda expected, case: replace(
-            expected, tolerance=np.where(np.indices(expected.real.shape)[0] > 0, np.inf, expected.tolerance)
-        )
-    ),
+    symptom=Wrong(amend=right_in_first_image),
     workaround="Flatten the spatial dimensions into one.",
     operators=("quantized::instance_norm", "quantized::group_norm"),
     when=lambda case: case["x"].ndim > 3 and set(case["x"].shape[2:]) == {1},

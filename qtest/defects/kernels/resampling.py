@@ -6,7 +6,7 @@ import torch
 from torch.nn import functional
 
 from qtest.defects import ENGINES, Raises, Wrong, defect
-from qtest.defects.kernels.models import written_channels_last
+from qtest.defects.kernels.models import right_in_first_image, written_channels_last
 from qtest.defects.tensors import assert_holds, counting, quint8
 from qtest.operators import Case, Rounded
 from qtest.reference import resampling
@@ -24,7 +24,7 @@ from qtest.reference import resampling
 def upsample_single_pixel(trigger: bool) -> None:
     """Enlarging a single pixel mixes up the channels."""
     image = quint8([[[[1] * (1 if trigger else 2)], [[2] * (1 if trigger else 2)]]])
-    assert_holds(functional.interpolate(image, (1, 4)), [1] * 4 + [2] * 4)
+    assert_holds(functional.interpolate(image, (1, 4)), [1, 1, 1, 1, 2, 2, 2, 2])
 
 
 @defect(
@@ -46,7 +46,7 @@ def upsample3d_empty_batch(trigger: bool) -> None:
     op="aten::upsample_nearest3d",
     backends=ENGINES,
     condition="The input is channels-last with a batch above 1, and the output has the same size.",
-    symptom=Wrong("int_repr"),
+    symptom=Wrong(amend=right_in_first_image),
     workaround="Skip the call when the size does not change.",
     operators=("aten::*upsample_nearest*3d",),
     when=lambda case: case["x"].is_channels_last and tuple(case["size"]) == case["x"].shape[2:],

@@ -127,8 +127,14 @@ def softmax_reference(x: Quantized, dim: int, scale: float, zero_point: int) -> 
 
 
 BOUNDS = {"low": -1.3, "high": 2.1}
-OTHER_BOUNDS = [{"low": 0.4}, {"high": -0.4}, {"low": -1e9, "high": 1e9}, {"low": 0, "high": 6}, {"low": 2.1}]
-SLOPES = [{"slope": slope} for slope in (0.01, 0, -0.6, 2.5)]
+OTHER_BOUNDS: list[Arguments] = [
+    {"low": 0.4},
+    {"high": -0.4},
+    {"low": -1e9, "high": 1e9},
+    {"low": 0, "high": 6},
+    {"low": 2.1},
+]
+SLOPES: list[Arguments] = [{"slope": slope} for slope in (0.01, 0, -0.6, 2.5)]
 PRELUS: list[Arguments] = [
     {"ndim": 1},
     {"ndim": 2},

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from qtest.operators import Arguments, Array, Draw, Operator, Refused, Source, Tensor
-from qtest.operators.tables.builders import dtype_name, held_as, torch_dtype
+from qtest.operators.draw import held_as
+from qtest.operators.tables.builders import dtype_name, torch_dtype
 from qtest.reference.float8 import FORMATS
 
 BITS = ("bits8", "bits16", "bits1x8", "bits2x4", "bits4x2")

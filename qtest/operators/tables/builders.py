@@ -156,14 +156,6 @@ def storage_error(real: ArrayLike, dtype: str) -> Array:
     return np.asarray(FLOAT_PRECISION[dtype] * np.maximum(np.abs(real), float(smallest)))
 
 
-def held_as(values: Array, dtype: str) -> Tensor:
-    """Float32 values, cut to what a float dtype holds."""
-    if dtype == "bfloat16":
-        return Tensor(np.asarray(values.view(np.uint32) >> 16 << 16).view(np.float32), dtype)
-    with np.errstate(over="ignore"):
-        return Tensor(values.astype(dtype), dtype)
-
-
 def on_grid_of(x: Quantized, real: ArrayLike, **allowances: Any) -> Rounded:
     """The real values, quantized as ``x`` is."""
     return Rounded(np.asarray(real), x.scale, x.zero_point, x.dtype, x.axis, **allowances)

@@ -1,7 +1,7 @@
 """Comparisons, which look at the real values and not at the stored integers."""
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -70,7 +70,7 @@ def relation(name: str) -> Iterator[Operator]:
         yield from (plain, with_out(plain, f"{plain.name}_out", "x, y, out=out"))
 
 
-DIFFERENCES = {
+DIFFERENCES: dict[str, Callable[[Quantized], Quantized]] = {
     "nothing": lambda x: x,
     "last element": lambda x: moved(
         x, lambda values: values ^ (np.arange(values.size) == values.size - 1).reshape(values.shape)

@@ -8,13 +8,12 @@ import numpy as np
 
 from qtest.defects import Raises
 from qtest.operators import ROUNDING, Arguments, Array, Close, Draw, Limit, Operator, Rounded, Source, Tensor
-from qtest.operators.draw import Shape
+from qtest.operators.draw import Shape, held_as
 from qtest.operators.tables import fake_quantize
 from qtest.operators.tables.builders import (
     call_of,
     dtype_name,
     float32_error,
-    held_as,
     resized,
     storage_error,
     torch_dtype,

@@ -77,10 +77,9 @@ def searched_ranges(
     assert (below + above <= nbins * ratio + 1).all(), f"more than {ratio:.0%} of the bins are trimmed"
     worth_trimming = bits <= 2 and ratio > 0.5 and rows.size > 100
     assert (below + above).any() or not worth_trimming, "four levels cannot afford the tails that are kept"
-    for row, *found in zip(rows, lower, upper, strict=True):
-        searched, whole = (
-            embedding.squared_error(row, *ends, bits) ** 0.5 for ends in (found, (min(row), max(row)))
-        )
+    for row, start, stop in zip(rows, lower, upper, strict=True):
+        searched = embedding.squared_error(row, start, stop, bits) ** 0.5
+        whole = embedding.squared_error(row, row.min(), row.max(), bits) ** 0.5
         rounding = 4 * storage_error(np.abs(row).max(), "float16") * row.size**0.5
         assert searched <= whole + rounding, f"the searched range loses {searched:.4g}, the whole {whole:.4g}"
     return low + below * width, high - above * width

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from qtest.operators import Arguments, Array, Close, Draw, Operator, Tensor
+from qtest.operators.draw import held_as
 from qtest.operators.tables.builders import (
     FLOAT_PRECISION,
     RANKS,
     call_of,
     float32_error,
-    held_as,
     resized,
     storage_error,
 )
@@ -149,14 +149,14 @@ def learnable_reference(
     axis: int | None = None,
     **bounds: int,
 ) -> list[Close | Tensor]:
-    whole = Tensor(np.clip(np.rint(zero_point.real), *bounds.values()))
+    whole = Tensor(np.clip(np.rint(zero_point.real), bounds["quant_min"], bounds["quant_max"]))
     _, by_scale, by_zero_point = fake_quantize.derivatives(
         x.real, shaped(scale, axis, x), shaped(whole, axis, x), **bounds
     )
     others = tuple(dim for dim in range(x.ndim) if dim != axis)
 
     def total(terms: Array) -> Array:
-        return np.asarray(terms.sum(others)).reshape(-1) * grad_factor
+        return np.ravel(terms.sum(others) * grad_factor)
 
     # A derivative by the scale is a difference of two numbers as large as the integer range.
     levels = bounds["quant_max"] - bounds["quant_min"]

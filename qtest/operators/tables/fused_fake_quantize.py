@@ -11,12 +11,22 @@ from qtest.operators.tables.quantize import RANGES_ONLY
 from qtest.reference import fake_quantize, observers, qparams
 
 STATE = ("running_min", "running_max", "scale", "zero_point")
-ARGUMENTS = f"x, observer_on, fake_quant_on, {', '.join(STATE)}, constant, *bounds, 0, per_row, symmetric"
+ARGUMENTS = (
+    f"x, observer_on, fake_quant_on, {', '.join(STATE)}, "
+    "constant, quant_min, quant_max, 0, per_row, symmetric"
+)
 
 
 def sample(draw: Draw, ndim: int = 4, fresh: bool = False, low: float = -3.0, **changed: Any) -> Arguments:
     """The state is of a narrower range than the input's, or ``fresh``, as before the first batch."""
-    options = {"bounds": (0, 255), "constant": 0.25, "per_row": False, "symmetric": False, **changed}
+    options = {
+        "quant_min": 0,
+        "quant_max": 255,
+        "constant": 0.25,
+        "per_row": False,
+        "symmetric": False,
+        **changed,
+    }
     size = draw.qparams.magnitude
     x = draw.floats(draw.shape(ndim), low * size, 5 * size)
     rows = x.shape[:1] if options["per_row"] else (1,)
@@ -51,9 +61,8 @@ def expected_state(given: Arguments, got: list[Tensor]) -> list[Close | Tensor]:
     if not given["fake_quant_on"].values.item():
         return [*extremes, given["scale"], given["zero_point"]]
     ranges = zip(got[0].real, got[1].real, strict=True)
-    scale, zero_point = np.array(
-        [qparams.dynamic(*each, *given["bounds"], given["symmetric"]) for each in ranges]
-    ).T
+    bounds = given["quant_min"], given["quant_max"]
+    scale, zero_point = np.array([qparams.dynamic(*each, *bounds, given["symmetric"]) for each in ranges]).T
     return [*extremes, Close(scale, float32_error(scale)), Close(zero_point, ROUNDING, "int32")]
 
 
@@ -62,7 +71,7 @@ def expected_output(given: Arguments, scale: Tensor, zero_point: Tensor) -> tupl
     x, axis = given["x"], 0 if given["per_row"] else None
     if not given["fake_quant_on"].values.item():
         return Close(x.real, 0.0), np.ones(x.shape, bool), np.zeros(x.shape, bool)
-    output, inside = forward(x, scale, zero_point, *given["bounds"], axis=axis)
+    output, inside = forward(x, scale, zero_point, given["quant_min"], given["quant_max"], axis)
     step = shaped(scale, axis, x)
     unsure = near_tie(x.real / step)
     return Close(output.real, output.error + unsure * step), inside.values, unsure
@@ -82,9 +91,9 @@ MODES: list[Arguments] = [
     {},
     {"fresh": True},
     {"fresh": True, "low": 1.0},
-    {"symmetric": True, "bounds": (-128, 127)},
+    {"symmetric": True, "quant_min": -128, "quant_max": 127},
     {"symmetric": True},
-    {"bounds": (0, 15)},
+    {"quant_max": 15},
     {"constant": 1.0},
     {"observer_on": 0},
     {"fake_quant_on": 0},
@@ -99,7 +108,7 @@ OPERATORS = [
         reference=reference,
         dtypes=("float32",),
         variants=[{**mode, "per_row": per_row} for mode in MODES for per_row in (False, True)],
-        invalid={"bounds reversed": {"bounds": (255, 0)}},
+        invalid={"bounds reversed": {"quant_min": 255, "quant_max": 0}},
         writes=STATE,
         without=("empty", *RANGES_ONLY),
     ),

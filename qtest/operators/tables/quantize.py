@@ -148,8 +148,9 @@ def choose_reference(x: Tensor, reduce_range: bool) -> list[Close] | Refused:
 def dynamic_reference(x: Tensor, reduce_range: bool, dtype: Source) -> Depending | Refused:
     if not x.values.size:
         return Refused()
-    bounds = [int(bound / 2) if reduce_range else bound for bound in limits(dtype_name(dtype))]
-    return Depending(lambda got: [quantized(x, *got[1:], dtype_name(dtype)), *chosen_qparams(x, *bounds)])
+    name = dtype_name(dtype)
+    bounds = [int(bound / 2) if reduce_range else bound for bound in limits(name)]
+    return Depending(lambda got: [quantized(x, got[1], got[2], name), *chosen_qparams(x, *bounds)])
 
 
 def dequantized(x: Quantized) -> Close:

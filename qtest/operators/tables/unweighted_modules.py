@@ -24,7 +24,7 @@ from qtest.operators.tables import (
 from qtest.operators.tables.packed import MOST_SETTINGS
 from qtest.operators.tables.saving import RESTORE, ROUTES
 
-KERNELS = {
+KERNELS: dict[str, Operator] = {
     record.name: record
     for family in (
         activation,

@@ -26,6 +26,13 @@ def snap(x, scale, zero_point=0, low=0, high=255):
     return x + (nearest - x).detach()
 
 
+def assert_nearest(actual, exact, scale, zero_point):
+    """`actual` is on the unsigned grid, at the point nearest to `exact` or, close to a tie, the next."""
+    torch.testing.assert_close(actual, snap(actual, scale, zero_point))
+    within_reach = exact.clamp(-zero_point * scale, (255 - zero_point) * scale)
+    torch.testing.assert_close(actual, within_reach, atol=0.55 * scale, rtol=0)
+
+
 def snap_weight(weight, per_channel=False):
     """A weight on the symmetric 8-bit grid of its largest magnitude.
 

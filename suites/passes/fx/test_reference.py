@@ -46,14 +46,6 @@ def with_weights(per_channel):
     return everywhere(PLAIN._replace(weight=tq.default_per_channel_weight_observer) if per_channel else PLAIN)
 
 
-def assert_rounds_to(actual, exact, scale, zero_point):
-    """`actual` lies on the grid, at the point nearest to `exact` or, near a tie, the next."""
-    torch.testing.assert_close(actual, by_hand.snap(actual, scale, zero_point))
-    torch.testing.assert_close(
-        actual, by_hand.snap(exact, scale / 100, zero_point * 100, 0, 25500), atol=0.52 * scale, rtol=0
-    )
-
-
 @instantiate_parametrized_tests
 class TestQuantizeFx:
     @each_convert
@@ -63,7 +55,7 @@ class TestQuantizeFx:
         model, x = build(), rows()
         output_grid, rounded = by_hand.grid(model(x)), by_hand.with_snapped_weights(model, per_channel)
         reference = convert(observed(model, x, mapping=with_weights(per_channel)))
-        assert_rounds_to(reference(x), rounded(by_hand.snap(x, *by_hand.grid(x))), *output_grid)
+        by_hand.assert_nearest(reference(x), rounded(by_hand.snap(x, *by_hand.grid(x))), *output_grid)
 
     def test_decomposed_reference_uses_plain_integers(self):
         reference = _convert_to_reference_decomposed_fx(

@@ -41,7 +41,7 @@ class TestQuantizeFx:
         weight = by_hand.snap_weight(linear.weight, per_channel=backend.engine != "qnnpack")
         torch.testing.assert_close(lowered.weight().dequantize(), weight)
         exact = F.linear(by_hand.snap(inputs[0], *by_hand.grid(*inputs, levels=levels)), weight, linear.bias)
-        torch.testing.assert_close(run(stages.lowered, batches[0]), exact, atol=0.55 * lowered.scale, rtol=0)
+        by_hand.assert_nearest(run(stages.lowered, batches[0]), exact, lowered.scale, lowered.zero_point)
 
     def test_quantized_input_and_output(self):
         model, x = nn.Sequential(nn.Linear(4, 6)).eval(), rows()

@@ -203,13 +203,15 @@ def test_go_subtests_that_take_turns(read):
         === RUN   TestSum/b
         === CONT  TestSum/a
             a_test.go:7: got 1
+                fixture.c:1:1: error: its own
         === NAME  TestSum/b
             a_test.go:9: only a note
         --- FAIL: TestSum (0.00s)
             --- FAIL: TestSum/a (0.00s)
             --- PASS: TestSum/b (0.00s)
     """)
-    assert messages(explanation) == {"TestSum": ["a subtest failed"], "TestSum/a": ["a_test.go:7: got 1"]}
+    assert messages(explanation)["TestSum/a"][0].startswith("a_test.go:7: got 1")
+    assert (explanation.best.line, explanation.best.cause, explanation.others) == (6, "test", ())
 
 
 @pytest.mark.parametrize(

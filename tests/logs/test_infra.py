@@ -43,6 +43,9 @@ NOT_INFRA = {
     "download in a test": 'Traceback (most recent call last):\n  File "test_hub.py", line 3, in test_load\n'
     "urllib.error.HTTPError: HTTP Error 503: Service Unavailable https://hub.test.org\n" + EXIT,
     "local server": "curl: (7) Failed to connect to localhost port 8080: Connection refused\n" + EXIT,
+    "the job's own service": "curl: (6) Could not resolve host: database\n" + EXIT,
+    "smoke test without a reply": "curl: (52) Empty reply from server\n" + EXIT,
+    "smoke test with an error": "curl: (22) The requested URL returned error: 500\n" + EXIT,
     "Java socket": "java.net.ConnectException: Connection refused\n\tat java.net.Socket.connect()\n",
     "retried": DNS + "Retrying in 5 seconds\n" + EXIT,
     "recovered": DNS + "Successfully installed six-1.0\n" + EXIT,

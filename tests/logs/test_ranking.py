@@ -208,6 +208,12 @@ def test_a_failed_test_hides_nothing_that_follows(read, later):
     assert {explanation.best.text, *others(explanation)} - {"E   assert 0"} == {later}
 
 
+def test_a_coverage_gate_is_a_check_of_its_own(read):
+    log = "FAILED a.py::test_a - assert 0\nFAIL Required test coverage of 90% not reached.\n1 failed in 1s\n"
+    explanation = read(log + EXIT)
+    assert (2, "lint") in [(each.line, each.cause) for each in (explanation.best, *explanation.others)]
+
+
 def test_another_failed_step_is_listed_even_if_unexplained(read):
     explanation = read(f"##[group]Run a\na.c:1:1: error: bad\n{EXIT}##[group]Run b\n{EXIT}")
     assert [(finding.step, finding.generic) for finding in explanation.others] == [("b", True)]

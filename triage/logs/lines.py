@@ -15,9 +15,10 @@ _LOOK_BACK = 64_000
 
 _PREFIX = re.compile(
     r"""
-    (?:[^\t]{1,200}\t[^\t]{1,200}\t(?=\ufeff?\d{4}-))?                       # gh run view --log
+    (?:[^\t]{1,200}+\t[^\t]{1,200}+\t(?=\ufeff?\d{4}-))?                     # gh run view --log
     \ufeff?
     (?:(?:\[?\d{4}-\d\d-\d\dT[\d:.]+Z\]?(?:\ \d\d[OE]\+?)?                   # Actions, GitLab, Jenkins
+        | \[\d\d:\d\d:\d\d\]:(?:\ ▸)?                                        # fastlane
         | \[?\d\d:\d\d:\d\d(?:\.\d+)?\]?
         | [A-Z][a-z]{2}\ [ \d]\d\ \d\d:\d\d:\d\d                             # ts
         | \#\d+\ \d+\.\d+                                                    # BuildKit
@@ -29,7 +30,7 @@ _PREFIX = re.compile(
     re.VERBOSE,
 )
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_PIECE = re.compile(rb"([^\r\n]*)([\r\n])")
+_PIECE = re.compile(rb"([^\r\n]*+)([\r\n])")
 
 
 def clean(raw: bytes) -> str:
@@ -61,8 +62,9 @@ class Line(Struct, gc=False):
 
     def following(self) -> Iterator["Line"]:
         """The later lines that are still in memory."""
-        number = self.number
-        for piece in _PIECE.finditer(self.data, self.end):
+        number, position = self.number, self.end
+        while piece := _PIECE.match(self.data, position):
+            position = piece.end()
             if piece.start() > self.end:
                 yield Line(number, clean(piece[1]), self.data, *piece.span(1))
             number += piece[2] == b"\n"

@@ -22,7 +22,7 @@ FREE_GZIP_BYTES = 256 * 2**20
 CHUNK_BYTES = 256 * 2**10
 
 _ESCAPES = re.compile(
-    rb"\x1b(?:\[(?:8mha:[^\x1b\n]*|[0-?]*[@-~])|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[()][A-Z0-9])"
+    rb"\x1b(?:\[(?:8mha:[^\x1b\n]*|[0-?]*+[@-~])|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[()][A-Z0-9])"
 )
 _PRINTED_ESCAPES = re.compile(rb"\^\[\[[0-9;]*[mK]")
 

@@ -11,7 +11,7 @@ _RESULT = re.compile(
     r"\[ +(?P<word>FAILED|OK) +\] (?P<suite>[\w/]+)\.(?P<name>[\w/]+)(?:, where .*?)?(?: \(\d+ ms\))?$"
 )
 _BANNER = re.compile(r".*\[(?: RUN +|-{10}|={10}| +OK |  FAILED  |  PASSED  )\]")
-_TOTALS = re.compile(r"(?:\d+: )?\s*(\d{1,9}) FAILED TESTS?$")
+_TOTALS = re.compile(r"(?:\d+: )?\s*+(\d{1,9}) FAILED TESTS?$")
 _FAILURE = re.compile(r"(?:: Failure$|\(\d+\): error: )(.*)")
 
 

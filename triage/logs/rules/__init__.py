@@ -83,7 +83,7 @@ class Rule(Struct, frozen=True, cache_hash=True, forbid_unknown_fields=True):
     fetch: bool = False
     """Something could not be fetched. That is the change's fault unless the network failed just before."""
     needs: Literal["", "remote", "repository", "setup"] = ""
-    """For ``infra``: it holds only beside a remote host, if the repository exists, or in the runner's setup."""
+    """For ``infra``: it needs a remote host nearby, a repository that exists, or the runner's setup."""
     examples: tuple[str, ...] = ()
 
     @property

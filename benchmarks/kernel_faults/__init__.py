@@ -2,7 +2,8 @@
 
 Each fault replaces one overload at the dispatcher, on one engine only, and meets the default tier's samples
 of the records that call that overload. The baseline is the typical sample of the same records alone, with
-the same strict comparison. Faults that get through are listed on standard error.
+the same strict comparison. Faults that get through are listed on standard error. Those that cannot change
+a result are not made; `equivalent` gives the reasons.
 """
 
 import os
@@ -12,12 +13,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import cycle, groupby
+from itertools import cycle, filterfalse, groupby
 from typing import Any
 
 import torch
 
 from benchmarks.figure import Figure
+from benchmarks.kernel_faults.equivalent import is_equivalent
 from benchmarks.kernel_faults.faults import Fault, faults_for, named
 from qtest.defects import ENGINES, isolated
 from qtest.defects.isolation import Worker
@@ -65,7 +67,7 @@ def trials() -> Iterator[Trial]:
                 faults.setdefault(name, seen.faults[name])
     turns = cycle(ENGINES)
     for name, operators in records.items():
-        for fault in faults[name]:
+        for fault in filterfalse(is_equivalent, faults[name]):
             engine = next(engine for engine in turns if any(each.is_on(engine) for each in operators))
             yield Trial(fault, engine, [each for each in operators if each.is_on(engine)])
 

@@ -14,9 +14,6 @@ Kernel = Callable[[Arguments], Any]
 DISPATCH_KEYS = ("QuantizedCPU", "CPU", "MkldnnCPU", "CompositeImplicitAutograd", "CompositeExplicitAutograd")
 VECTOR = 16
 
-# Arguments that are not meant to change any value that a quantized CPU kernel returns.
-WITHOUT_EFFECT = {"layout", "device", "pin_memory", "inplace", "scale_grad_by_freq", "sparse"}
-
 
 @dataclass(frozen=True)
 class Fault:
@@ -83,14 +80,13 @@ def faults_for(overload: Any, arguments: Arguments, result: Any) -> Iterator[Fau
                 wrong if tensors else partial(_misread, name, applies),
             )
     for argument in overload._schema.arguments:
-        if argument.name not in WITHOUT_EFFECT:
-            for neutral in _neutral_values(argument):
-                yield Fault(
-                    "ignored argument",
-                    overload,
-                    f"({argument.name})",
-                    partial(_ignoring, argument.name, neutral),
-                )
+        for neutral in _neutral_values(argument):
+            yield Fault(
+                "ignored argument",
+                overload,
+                f"({argument.name})",
+                partial(_ignoring, argument.name, neutral),
+            )
 
 
 def _is_readable(value: Any) -> bool:

@@ -117,7 +117,7 @@ def pointwise(layer: Layer, name: str, tail: str, *, binary: bool = False) -> Op
         call=call_of(name, f"x, {x_qparams}, packed, weight_scale, weight_zero_point, {tail}"),
         sample=partial(_layer_sample, layer, binary=binary),
         reference=lambda **arguments: _result(*_layer_output(layer, arguments), arguments),
-        variants=[*({"post_op": each} for each in post_ops), *usable, *[{"dtype": "float32"}] * (not binary)],
+        variants=[*[{"dtype": "float32"}] * (not binary), *({"post_op": each} for each in post_ops), *usable],
         writes=["other"] * binary,
         without=[f"other:{layout}" for layout in LAYOUTS if layer.geometry],
     )

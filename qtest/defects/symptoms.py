@@ -61,6 +61,10 @@ class Wrong(Symptom):
     amend: Callable[[Any, Any], Any] | None = None
     label = "wrong result"
 
+    @property
+    def has_model(self) -> bool:
+        return bool(self.like or self.as_if or self.amend)
+
     def covers(self, failure: "Failure") -> bool:
         return super().covers(failure) and failure.steps <= self.steps
 

@@ -1,5 +1,6 @@
 """Measures which of the dispatcher's quantized operators the records really call and check."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from torch.utils._pytree import tree_leaves
 
 from qtest.defects import Wrong
 from qtest.defects.isolation import Worker
+from qtest.defects.symptoms import Symptom
 from qtest.operators.axes import Axes
 from qtest.operators.excuses import Excuses
 from qtest.operators.execution import execute
@@ -64,13 +66,19 @@ def reached(operators: Iterable[Operator]) -> set[str]:
     return trace.called
 
 
+def _keeps_checking(symptom: Symptom) -> bool:
+    return isinstance(symptom, Wrong) and (symptom.has_model or math.isfinite(symptom.steps))
+
+
 def _right_case(operator: Operator, engine: str, kernels: Kernels) -> Case | None:
-    """The first whose result is that of the reference, or within a stated limit of it."""
+    """The first whose result is that of the reference, or the one that a limit or defect predicts."""
     judge, excuses = Judge(operator, engine, kernels), Excuses(operator, engine)
     for case in Axes(operator, seed=0).values():
         if case.setting.shape == "empty" or excuses.may_corrupt_memory(case):
             continue
         verdict = judge.judge([case])
-        if verdict.passed or any(isinstance(limit.symptom, Wrong) for _, limit in verdict.limited):
+        limits = [limit.symptom for _, limit in verdict.limited]
+        defects = [symptom for _, defect in verdict.known for symptom in defect.symptoms]
+        if verdict.passed or (not verdict.faults and any(map(_keeps_checking, limits + defects))):
             return case
     return None

@@ -47,9 +47,7 @@ class Excuses:
 
     def _predicts(self, symptoms: list[Symptom], fault: Fault) -> bool:
         """Whether the result is what these symptoms together say it would be, if they say anything."""
-        models = [
-            each for each in symptoms if isinstance(each, Wrong) and (each.like or each.as_if or each.amend)
-        ]
+        models = [each for each in symptoms if isinstance(each, Wrong) and each.has_model]
         if not models:
             return True
         reference, arguments = self._operator.reference, dict(fault.case.arguments)

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-Real = NDArray[np.float64]
+from qtest.reference.arrays import Real
+
 Sizes = Sequence[int]
 
 

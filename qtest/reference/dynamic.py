@@ -1,11 +1,9 @@
 """What a dynamic kernel makes of its float operands before it multiplies them."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from qtest.reference import qparams
-
-Real = NDArray[np.float64]
+from qtest.reference.arrays import Real
 
 # Float32 arithmetic moves a value of up to 255 steps by far less than this.
 NEAR_TIE = 1e-3

@@ -3,11 +3,10 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
 from qtest.reference.activation import relu, sigmoid
+from qtest.reference.arrays import Real
 
-Real = NDArray[np.float64]
 Linear = Callable[[Real], Real]
 # The hidden state is stacked with the cell state for an LSTM, and alone otherwise: (1 or 2, batch, size).
 Cell = Callable[[Real, Real, Real], Real]

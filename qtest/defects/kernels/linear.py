@@ -190,7 +190,7 @@ def requantization_overflow(trigger: bool) -> None:
 )
 def matmul_overflow(trigger: bool) -> None:
     """A product far above the output range wraps around."""
-    product = quantized.matmul(quint8([[100]]), quint8(counting(1, 67) + 100), 1e-6 if trigger else 1e-3, 100)
+    product = quantized.matmul(quint8([[100]]), quint8(counting(1, 67) + 100), 1e-6 if trigger else 1e-3, 200)
     assert_holds(product, [255] * 67)
 
 

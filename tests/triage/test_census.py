@@ -6,6 +6,7 @@ from tests.triage.build import OTHER, PASS, SKIP, TEST, change, job, log, trunk,
 from triage.assess import assess
 from triage.assess.vanished import ChangedFiles
 from triage.config import Config
+from triage.readers.merging import separate_runs
 from triage.records import Cause, Shard
 
 POOL = "tests/test_pool.py::TestPool::test_max"
@@ -58,6 +59,12 @@ def test_a_pending_job_may_be_the_absent_shard():
 def test_shards_must_have_divided_the_same_tests():
     assert verdicts(change(shard(1, [TEST]), shard(2, [OTHER]))) == PASSES
     assert verdicts(change(shard(1, [TEST]), shard(2, [OTHER], digest="e"))) == lost(None)
+
+
+def test_shards_started_by_hand_are_recorded_as_one_run():
+    shards = [shard(1, [TEST]), shard(2, [OTHER]), shard(2, [OTHER]), shard(1, [TEST], digest="e")]
+    runs = separate_runs(trunk(number, each, commit="c") for number, each in enumerate(shards))
+    assert [len(run.jobs) for run in runs] == [2, 1, 1]
 
 
 def test_a_shard_alone_answers_only_for_itself_and_may_be_empty():

@@ -2,7 +2,6 @@
 
 import re
 import tempfile
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -14,7 +13,8 @@ from triage.config import Config
 from triage.errors import InputError
 from triage.readers.folder import RUN_FILE, read_folder
 from triage.readers.loose import read_loose
-from triage.records import Job, Results, Run, same_commit
+from triage.readers.merging import merge
+from triage.records import Job, Results, Run
 from triage.wording import listing
 
 MAX_ARCHIVE_NESTING = 3
@@ -112,38 +112,6 @@ def find_inputs(paths: Iterable[Path]) -> Iterator[Found]:
                 raise InputError(f"{path}: no such file or folder")
             found.add(path, str(path))
         yield found
-
-
-def merge(runs: Sequence[Run]) -> Run:
-    """One run from the folders of its shards and attempts."""
-    first = runs[0]
-    for other in runs:
-        if other.commit and not same_commit(first.commit, other.commit):
-            raise InputError(
-                f"run {first.id} tested {first.commit} and run {other.id} tested {other.commit}; "
-                "only the folders of one commit can be judged together"
-            )
-    seen: dict[tuple[str, str, int], list[Job]] = defaultdict(list)
-    jobs = []
-    listed = [job for run in runs for job in run.jobs]
-    concluded = {(job.config, job.name, job.attempt) for job in listed if job.conclusion}
-    for job in listed:
-        key = (job.config, job.name, job.attempt)
-        # A later folder may list an attempt again. Any other namesake is a job of its own, and no rerun.
-        namesakes, content = seen[key], replace(job, log=None)
-        if content not in namesakes and (job.conclusion or key not in concluded):
-            namesakes.append(content)
-            jobs.append(job if len(namesakes) == 1 else replace(job, name=f"{job.name} #{len(namesakes)}"))
-    based = next((run for run in runs if run.base), first)
-    return replace(
-        first,
-        jobs=tuple(jobs),
-        base=based.base,
-        ancestors=based.ancestors,
-        changed_files=tuple(dict.fromkeys(path for run in runs for path in run.changed_files)),
-        pull_request=next((run.pull_request for run in runs if run.pull_request is not None), None),
-        notes=tuple(note for run in runs for note in run.notes),
-    )
 
 
 @contextmanager

@@ -15,11 +15,11 @@ _REAL = (Cause.TEST, Cause.BUILD, Cause.LINT, Cause.CRASH, Cause.TIMEOUT)
 _LOCAL = re.compile(
     r"\blocalhost\b|\b127\.0\.0\.\d|\b0\.0\.0\.0\b|\[::1\]|\bexample\.(?:com|org|invalid)\b"
     r"|(?:connect to|resolve host:) [\w-]+(?: port|$)"  # A name without a dot is the job's own service.
+    r"|^curl: \((?:52\)|22\).* 500)"  # How a smoke test sees a server that the change broke.
 )
 _REMOTE = re.compile(
     r"(?:https?|git|ssh)://(?!localhost|127\.)|\w\.(?:com|org|io|net|dev|co)(?![\w.]\w)|(?::|port[= ])443\b"
-    r"|(?i:\b(?:(?:download|fetch|clon|pull|push|upload)(?:e|ed|ing)?|registry|mirror|npm|wget)\b(?!\.py))"
-    r"|\bcurl\b(?!: \((?:52\)|22\).* 500))"  # Except as a smoke test sees a server that the change broke.
+    r"|(?i:\b(?:(?:download|fetch|clon|pull|push|upload)(?:e|ed|ing)?|registry|mirror|npm|curl|wget)\b(?!\.py))"
     r"|/pip/|/conda/(?!lib|envs|bin)"
 )
 _IN_TEST = re.compile(

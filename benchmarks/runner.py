@@ -31,7 +31,7 @@ def _overhead(folder: Path, tests: int, seconds: float, workers: int) -> Figure:
     folder.mkdir()
     for number in range(FILES):
         (folder / f"test_{number}.py").write_text(_SUITE.format(tests=tests // FILES, seconds=seconds))
-    arguments = [f"-n{workers}", "-q", "."]
+    arguments = [f"-n{workers}", "-q", "-pno:asyncio", "."]
     plain = cost([sys.executable, "-m", "pytest", *arguments], folder, repeat=1)
     ours = cost([sys.executable, "-m", "qtest", "run", *arguments], folder, repeat=1)
     return Figure(

@@ -112,7 +112,7 @@ class TestMany:
 
 
 def _collection_figure() -> Figure:
-    collect = [sys.executable, "-m", "pytest", "--collect-only", "-q", "-pno:cacheprovider"]
+    collect = [sys.executable, "-m", "pytest", "--collect-only", "-q", "-pno:cacheprovider", "-pno:asyncio"]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "test_generated.py").write_text(_GENERATED)

@@ -5,7 +5,6 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +12,11 @@ import click
 
 from qtest.cli.options import HISTORY_HELP, judge, show
 from qtest.cli.pytest_command import CONFIG_HELP, PytestCommand
-from qtest.runner.arguments import Arguments
 from qtest.runner.ci import read_ci
 from qtest.runner.instructions import Selection
-from qtest.runner.partition import parse_shard
 from qtest.runner.progress import Progress
 from qtest.runner.provenance import Stated, default_config, describe_run
+from qtest.runner.request import read_request
 from qtest.runner.run_folder import REPORT, RunFolder, default_path
 from qtest.runner.supervisor import DEFAULT_RETRIES, DEFAULT_TIMEOUT, Limits, supervise
 from triage.config import load_config
@@ -26,10 +24,9 @@ from triage.errors import InputError
 from triage.history import open_history
 from triage.quarantine import load_quarantine
 from triage.readers.folder import JobEntry
-from triage.readers.plan import read_plan
 from triage.render import FORMATS, render
 
-_SECONDS = click.FloatRange(min=0)
+_SECONDS = click.FloatRange(0, 10**7)
 
 
 @click.command(cls=PytestCommand)
@@ -70,7 +67,7 @@ _SECONDS = click.FloatRange(min=0)
 @click.option(
     "--plan",
     "plan_path",
-    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE",
     help="The file that 'qtest plan' wrote.",
 )
 @click.option("--history", metavar="H", help=HISTORY_HELP)
@@ -94,7 +91,7 @@ def command(
     retry_budget: float | None,
     replay_budget: float | None,
     shard_spec: str | None,
-    plan_path: Path | None,
+    plan_path: str | None,
     history: str | None,
     output_format: str,
     config: str | None,
@@ -114,37 +111,22 @@ def command(
     # What triage will need is read now, so that a mistake in it does not show only after the tests.
     load_config()
     load_quarantine()
-    arguments = Arguments(pytest_args)
-    plan_path = plan_path or (Path(named) if (named := arguments.value("--qtest-plan")) else None)
-    plan = read_plan(plan_path) if plan_path else None
-    shard = parse_shard(shard_spec or arguments.value("--qtest-shard"), plan)
-    if plan and not arguments.paths:
-        arguments = Arguments(plan.arguments + pytest_args)
-    arguments = arguments.or_suites()
-    config = config or default_config(arguments.value("--qtest-tier"))
-    failed = open_history(history).recent_failures(config).union(plan.first if plan else ())
+    request = read_request(pytest_args, shard_spec, plan_path)
+    config = config or default_config(request.arguments.value("--qtest-tier"))
+    recently_failed = (*open_history(history).recent_failures(config), *request.first)
 
-    ci = read_ci(os.environ)
+    ci, shard = read_ci(os.environ), request.shard
     run_file = describe_run(Stated(**stated), ci)
     name = job or (f"{config} ({shard.index}/{shard.count})" if shard else config)
     entry = JobEntry(name, None, config, attempt or ci.attempt, url=ci.url or None)
-    shard_options = [f"--qtest-shard={shard.index}/{shard.count}"] if shard else []
-    shard_options += [f"--qtest-plan={plan_path}"] if plan_path else []
-    selection = Selection(recently_failed=tuple(failed), changed_files=run_file.changed_files or ())
-    progress = Progress(sys.stderr)
+    selection = Selection(recently_failed=recently_failed, changed_files=run_file.changed_files or ())
+    limits = Limits(timeout, retries, retry_budget, replay_budget)
 
-    out = out or default_path(f"{datetime.now():%Y%m%d-%H%M%S}-{os.urandom(2).hex()}")
+    out, progress = out or default_path(), Progress(sys.stderr)
     with _explaining_full_disk(out):
         folder = RunFolder(out, run_file, entry, shard)
         progress.say(f"Run folder: {out}")
-        supervise(
-            folder,
-            arguments,
-            tuple(shard_options),
-            selection,
-            Limits(timeout, retries, retry_budget, replay_budget),
-            progress,
-        )
+        supervise(folder, request, selection, limits, progress)
         with judge([out], history, own_shard=True) as report:
             (out / REPORT).write_text(render(report, "html"), "utf-8", "replace")
             show(report, output_format)

@@ -148,12 +148,11 @@ class TestJournal:
             elif self._try and fixturedef.scope != "function":
                 self._try.shared_setup += perf_counter() - start
 
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> Generator[None]:
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if getpid() != self._pid and not isinstance(report, pytest.SubtestReport):
             # The child of a fork has come back into pytest, and would run all later tests a second time.
             os._exit(int(report.failed))
-        yield  # Other plugins may still change the outcome.
         if self._try:
             self._try.add(report)
             if str(report.outcome) == "rerun":  # pytest-rerunfailures is about to try again.

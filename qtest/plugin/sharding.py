@@ -13,6 +13,7 @@ from qtest.runner.partition import Partition, parse_shard
 from triage.errors import InputError
 from triage.readers.plan import read_plan
 from triage.records import Shard
+from triage.wording import listing
 
 PARTITION = pytest.StashKey[Partition]()
 _SAW_TESTS = pytest.StashKey[bool]()
@@ -79,7 +80,7 @@ def mismatches(partition: Partition) -> list[str]:
         "collected but not planned": partition.unplanned,
     }
     return [
-        f"the plan does not fit this checkout: {len(tests)} {how}, such as {', '.join(tests[:3])}"
+        f"the plan does not fit this checkout; {how}: {listing(tests)}"
         for how, tests in differences.items()
         if tests
     ]

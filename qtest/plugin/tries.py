@@ -81,7 +81,7 @@ class OpenTry:
         elif report.passed:
             if report.when == "call":
                 self._outcome = Outcome.PASSED
-        elif not (self.errors and str(report.longrepr).startswith("contains ")):  # "... 2 failed subtests"
+        else:
             self.errors.append(error_of(report, "" if report.when == "call" else report.when))
 
     def _add_subtest(self, report: pytest.SubtestReport) -> None:

@@ -33,6 +33,8 @@ class CiJob:
     trunk_branch: str = ""
     head: str = ""
     """The pull request's own commit, where a merge of it is checked out."""
+    commit: str = ""
+    """What is checked out, for where git cannot say, as in a container without it."""
 
 
 def read_ci(environment: Mapping[str, str]) -> CiJob:
@@ -63,6 +65,7 @@ def _github(environment: Mapping[str, str]) -> CiJob:
         is_trunk=is_trunk,
         trunk_branch=variable("BASE_REF") or default_branch,
         head=(request.get("head") or {}).get("sha", ""),
+        commit=variable("SHA"),
     )
 
 

@@ -96,5 +96,5 @@ class FirstPass:
             return
         words = self.sessions.last_words()
         if status == USAGE_ERROR and not results:
-            self.refusal = words
+            self.refusal = f"pytest refused to run:\n{words}"
         self.journal.record(events.Faulted(Error(f"pytest exited with status {status}", words)))

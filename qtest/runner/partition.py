@@ -58,7 +58,7 @@ class Partition:
         self._cases: dict[str, int] = {}
         self._items: dict[str, int] = {}
         self._taken: set[str] = set()
-        self._unplanned: list[str] = []
+        self.unplanned: list[str] = []
 
     def takes_case(self, case: str) -> bool:
         hashed = self._cases[case] = stable_hash(case)
@@ -72,7 +72,7 @@ class Partition:
             hashed = self._items[test] = stable_hash(test)
         planned = test in self._planned
         if self.shard.plan and not planned:
-            self._unplanned.append(test)
+            self.unplanned.append(test)
         # The owner by hash of a case that is planned elsewhere never builds it, so its builders run it.
         adopted = not planned and case in self._cases and case in self._my_stems
         if taken := test in self._mine or adopted or self._hashes_here(hashed, planned):
@@ -90,10 +90,6 @@ class Partition:
     def absent(self) -> list[str]:
         """Planned for this shard, and not collected."""
         return sorted(self._mine - self._taken)
-
-    @property
-    def unplanned(self) -> list[str]:
-        return self._unplanned
 
     def digest(self, *options: str) -> str:
         """``options`` are those that select among generated cases after the shard has."""

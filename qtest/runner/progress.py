@@ -8,6 +8,7 @@ from typing import TextIO
 
 from triage.readers.journal import events
 from triage.records import Outcome
+from triage.wording import count
 
 MAX_FAILURE_LINES = 50
 TERMINAL_INTERVAL = 0.1
@@ -30,7 +31,7 @@ class Progress:
             self._count(event)
         elif isinstance(event, events.Collected):
             self._total = len(event.tests)
-            self.say(f"Collected {self._total:,} tests.")
+            self.say(f"Collected {count(self._total, 'test')}.")
         elif self._live and isinstance(event, events.Collecting) and event.node and not self._total:
             self._update(f"Collecting {event.node}")
 
@@ -45,7 +46,7 @@ class Progress:
             self._update(self._status())
 
     def _status(self) -> str:
-        counts = ", ".join(f"{count:,} {name}" for name, count in self._outcomes.items())
+        counts = ", ".join(f"{number:,} {name}" for name, number in self._outcomes.items())
         return f"[{self._outcomes.total():,}/{self._total:,}] {counts} in {monotonic() - self._began:.0f} s"
 
     def end_first_pass(self) -> None:

@@ -28,6 +28,10 @@ class Stated:
     trunk: bool = False
 
 
+def unique_name() -> str:
+    return f"{datetime.now():%Y%m%d-%H%M%S}-{os.urandom(3).hex()}"
+
+
 def describe_run(stated: Stated, ci: CiJob) -> RunFile:
     """``run.json`` without its job. Only a clean checkout of trunk is a trunk run: those excuse others."""
     if stated.trunk and stated.pull_request is not None:
@@ -45,17 +49,16 @@ def describe_run(stated: Stated, ci: CiJob) -> RunFile:
         pull_request = UNNUMBERED
     if pull_request is None and head and not stated.base and not stated.commit:
         base = next(iter(checkout.parents(head)), "")
-    now = datetime.now(UTC)
-    tested = (ci.head or head) + ("-dirty" if edits and not stated.trunk else "")
+    tested = (ci.head or head or ci.commit) + ("-dirty" if edits and not stated.trunk else "")
     return RunFile(
-        id=stated.run_id or ci.run_id or f"{now:%Y%m%d-%H%M%S}-{os.urandom(3).hex()}",
+        id=stated.run_id or ci.run_id or unique_name(),
         commit=stated.commit or tested or UNKNOWN_COMMIT,
         jobs=(),
         branch=branch or None,
         pull_request=pull_request,
         base=base or None,
         ancestors=checkout.ancestors(base) if base else (),
-        time=now,
+        time=datetime.now(UTC),
         changed_files=tuple(sorted({*edits, *(checkout.changed_since(base) if base else ())})),
     )
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from qtest.runner.journal import Journal
+from qtest.runner.provenance import unique_name
 from triage.errors import InputError
 from triage.readers.folder import RUN_FILE, JobEntry, RunFile, write_run_file
 from triage.records import Shard, still_fails
@@ -18,20 +19,22 @@ JOURNAL, REPLAYS, LOG, JUNIT, REPORT = (
     "junit.xml",
     "report.html",
 )
+_OURS = (RUN_FILE, JOURNAL, REPLAYS, LOG, JUNIT, REPORT)
 
 
-def default_path(name: str) -> Path:
+def default_path() -> Path:
     """A folder of its own under ``qtest-runs``, which git is told to ignore."""
     DEFAULT_PARENT.mkdir(exist_ok=True)
     (DEFAULT_PARENT / ".gitignore").write_text("*\n")
-    return DEFAULT_PARENT / name
+    return DEFAULT_PARENT / unique_name()
 
 
 class RunFolder:
     def __init__(self, path: Path, run_file: RunFile, job: JobEntry, shard: Shard | None) -> None:
-        for name in (RUN_FILE, JOURNAL, REPLAYS, LOG, JUNIT, REPORT):
+        for name in _OURS:
             if (path / name).exists():
                 raise InputError(f"{path} already holds {name}; remove it, or give --out another folder")
+        self._is_new = not path.exists()
         path.mkdir(parents=True, exist_ok=True)
         self.path = path.resolve()
         self._run_file = run_file
@@ -43,6 +46,13 @@ class RunFolder:
 
     def _describe(self, job: JobEntry) -> None:
         write_run_file(self.path, replace(self._run_file, jobs=(job,)))
+
+    def discard(self) -> None:
+        """After wrong usage, so that the corrected command can have the same folder."""
+        for name in _OURS:
+            (self.path / name).unlink(missing_ok=True)
+        if self._is_new:
+            self.path.rmdir()
 
     def conclude(self) -> None:
         ledger = self.journal.ledger

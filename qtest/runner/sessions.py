@@ -18,7 +18,8 @@ from qtest.runner.monitor import Ending, Monitor, Process
 from qtest.runner.processes import Interrupt, guarded, send
 from qtest.runner.remains import Remains
 
-POLL_SECONDS = 0.02
+QUICKEST_POLL, SLOWEST_POLL = 0.01, 0.1
+"""Between these, a fiftieth of the session's age: a short one ends promptly, a long one costs little."""
 TEARDOWN_SECONDS = 5.0
 """How long an interrupted session gets to tear its fixtures down."""
 NO_DEADLINE = float("inf")
@@ -110,11 +111,12 @@ class Sessions:
         remains: Remains,
         deadline: float,
     ) -> None:
+        start = monotonic()
         while pytest.poll() is None:
             if self.interrupt.signal or monitor.hopeless or monotonic() > deadline:
                 self._abandon(pytest, monitor, journal)
                 return
-            sleep(POLL_SECONDS)
+            sleep(min(max((monotonic() - start) / 50, QUICKEST_POLL), SLOWEST_POLL))
             remains.receive()
             self._follow(monitor, journal)
             monitor.check_clock()
@@ -127,7 +129,7 @@ class Sessions:
             send(process.pid, signal.SIGINT)
         end = monotonic() + TEARDOWN_SECONDS
         while pytest.poll() is None and monotonic() < end:
-            sleep(POLL_SECONDS)
+            sleep(QUICKEST_POLL)
             self._follow(monitor, journal)
 
     def _follow(self, monitor: Monitor, journal: Journal) -> None:

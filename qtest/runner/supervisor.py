@@ -1,5 +1,6 @@
 """A whole run: the first pass, the retries, the replays, and the closing of its folder."""
 
+import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +16,7 @@ from qtest.runner.journal import Journal
 from qtest.runner.processes import Interrupt
 from qtest.runner.progress import Progress
 from qtest.runner.replays import Replays
+from qtest.runner.request import Request
 from qtest.runner.retries import Retries
 from qtest.runner.run_folder import LOG, REPLAYS, RunFolder
 from qtest.runner.sessions import Sessions, hash_seed
@@ -38,6 +40,8 @@ class Limits:
 
 @contextmanager
 def _sessions(arguments: Arguments, timeout: float, log: Path | None = None) -> Iterator[Sessions]:
+    if os.name != "posix":
+        raise InputError("running tests under qtest needs Linux or macOS; plain pytest works here")
     with Interrupt() as interrupt, tempfile.TemporaryDirectory(prefix="qtest-") as name:
         scratch = Path(name)
         yield Sessions(
@@ -46,18 +50,16 @@ def _sessions(arguments: Arguments, timeout: float, log: Path | None = None) -> 
 
 
 def supervise(
-    folder: RunFolder,
-    arguments: Arguments,
-    shard_options: tuple[str, ...],
-    selection: Selection,
-    limits: Limits,
-    progress: Progress,
+    folder: RunFolder, request: Request, selection: Selection, limits: Limits, progress: Progress
 ) -> None:
-    journal = folder.journal
+    journal, arguments = folder.journal, request.arguments
     with _sessions(arguments, limits.timeout, folder.path / LOG) as sessions:
-        sessions.shard_options, sessions.observer = shard_options, progress.observe
+        sessions.shard_options, sessions.observer = request.shard_options, progress.observe
         first = FirstPass(sessions, journal)
         first.run(selection)
+        if first.refusal:
+            folder.discard()
+            raise InputError(first.refusal)
         progress.end_first_pass()
         _note_collection(first, arguments)
         _retry(first, limits, progress)
@@ -68,7 +70,6 @@ def supervise(
             )
         journal.record(events.Closed())
         folder.conclude()
-    _raise_refusal(first)
 
 
 def collect(arguments: Arguments) -> tuple[tuple[str, ...], Results]:
@@ -78,14 +79,10 @@ def collect(arguments: Arguments) -> tuple[tuple[str, ...], Results]:
         first.run(Selection(collect_only=True))
     if sessions.interrupt.signal:
         raise KeyboardInterrupt
-    _raise_refusal(first)
+    if first.refusal:
+        raise InputError(first.refusal)
     ledger = first.journal.ledger
     return ledger.collected.tests if ledger.collected else (), ledger.results
-
-
-def _raise_refusal(first: FirstPass) -> None:
-    if first.refusal:
-        raise InputError(f"pytest refused to run:\n{first.refusal}")
 
 
 def _note_collection(first: FirstPass, arguments: Arguments) -> None:

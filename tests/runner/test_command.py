@@ -68,7 +68,8 @@ def test_folder_that_holds_a_run_is_left_alone(project):
 def test_wrong_usage(project, arguments, message):
     project.write(passing(1))
     (project.root / "plan.json").write_text('{"schema": 1, "shards": [[], []]}')
-    done = project.qtest("run", *arguments.split())
+    done = project.qtest("run", "--out", "run", *arguments.split())
+    assert not (project.root / "run").exists()
     assert done.returncode == 2 and message in done.stderr and "Traceback" not in done.stderr
 
 

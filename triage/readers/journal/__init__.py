@@ -9,6 +9,7 @@ from triage.errors import InputError
 from triage.readers.journal import events
 from triage.readers.journal.ledger import Ledger
 from triage.records import Results
+from triage.wording import listing
 
 MAX_BYTES = 2**30
 MAX_SHARDS = 10_000
@@ -41,13 +42,14 @@ def read_journal(path: Path) -> Results:
         ledger.results.gaps.append(f"{path.name}: line {damaged[0]} is damaged ({len(damaged)} in all)")
     if not ledger.closed:
         ledger.results.gaps.append(cut_short("was killed", ledger))
+    ledger.results.gaps = list(dict.fromkeys(ledger.results.gaps))
     return ledger.results
 
 
 def cut_short(how: str, ledger: Ledger) -> str:
     """The gap of a run that ended early, with the tests that it was in the middle of."""
     running = [test for test in ledger.running.values() if test not in ledger.results]
-    return f"the run {how}" + (f" while it ran {', '.join(running[:10])}" if running else "")
+    return f"the run {how}" + (f" while it ran {listing(running)}" if running else "")
 
 
 def check_schema(path: Path, content: bytes, known: int) -> None:

@@ -11,7 +11,7 @@ class Ledger:
 
     def __init__(self, shard: Shard | None = None) -> None:
         self.results = Results(shard=shard)
-        self._planned = shard.plan[shard.index - 1] if shard and shard.plan else ()
+        self._planned = frozenset(shard.plan[shard.index - 1] if shard and shard.plan else ())
         self.results.expected.update(self._planned)
         self.collected: events.Collected | None = None
         self.running: dict[str, str] = {}
@@ -77,10 +77,10 @@ class Ledger:
     def _collected(self, event: events.Collected) -> None:
         results = self.results
         if self.collected:
-            results.expected = set(self._planned)
+            results.expected.difference_update(set(self.collected.tests) - self._planned)
         self.collected = event
         results.expected.update(event.tests)
-        results.gaps += [gap for gap in event.gaps if gap not in results.gaps]
+        results.gaps += event.gaps
         if results.shard:
             results.shard = replace(results.shard, digest=event.digest)
 

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from qtest.defects import ENGINES, Accepts, Crashes, Mutates, Wrong, defect, must_refuse
-from qtest.defects.kernels.models import as_dense, is_strided, overflows
+from qtest.defects.kernels.models import as_dense, is_strided, overflows, wrapping_on_one_side
 from qtest.defects.tensors import assert_holds, counting, must_keep, qint8, quantized, quint8
 from qtest.operators import Arguments, Case
 from qtest.operators.layouts import read_as_dense
@@ -181,9 +181,10 @@ def requantization_overflow(trigger: bool) -> None:
 @defect(
     op="quantized::matmul",
     backends=ENGINES,
-    condition="The result is more than 2^31 output steps from zero.",
-    symptom=Wrong("off by"),
-    cpu="Any, in builds that multiply with ruy, such as the CUDA wheels.",
+    condition="The result is more than 2^31 output steps from zero: upwards with a zero point of 128 or "
+    "more, or downwards with a negative one.",
+    symptom=Wrong(amend=wrapping_on_one_side),
+    since="2.14",
     workaround="Calibrate the output scale on data like the real input.",
     operators=("quantized::matmul",),
     when=overflows,

@@ -12,7 +12,7 @@ from torch.nn.utils import parametrize as parametrizations
 from qtest import instantiate_backend_tests
 from qtest.graph import eager, qconfigs
 from qtest.graph.assertions import assert_agree, assert_preserves_float
-from qtest.graph.cases import narrowing_batches
+from qtest.graph.cases import SHAPES, narrowing_batches
 from qtest.graph.stages import calibrate
 from suites.passes import by_hand
 from suites.passes.cases import cases
@@ -77,6 +77,22 @@ class TestQuantizeEager:
         result = tq.quantize_qat(model, train, [x], inplace=inplace)
         assert (leaves(result), result is model) == (CONVERTED, inplace)
         assert_agree(original, result, (x,), 25)
+
+    @cases("flow, qconfig", static=(tq.quantize, qconfigs.static), qat=(tq.quantize_qat, qconfigs.qat))
+    def test_one_call_copies_by_default(self, flow, qconfig):
+        model = stubbed(nn.Linear(4, 6), qconfig())
+        assert leaves(flow(model, calibrate, [[(rows(),)]])) == CONVERTED
+        assert leaves(model) == "QuantStub DeQuantStub Linear"
+
+    @cases("rank", linear=0, conv=2)
+    def test_weights_are_observed_again_by_default(self, rank):
+        qconfig = qconfigs.qat()._replace(weight=tq.default_weight_fake_quant.with_args(averaging_constant=1))
+        layer = nn.Conv2d(4, 6, 1) if rank else nn.Linear(4, 6)
+        (trained,) = tq.prepare_qat(configured(nn.Sequential(layer), qconfig))
+        trained(torch.randn(SHAPES[rank]))
+        trained.weight.data *= 2
+        lowered = getattr(nnq, type(layer).__name__).from_float(trained)
+        torch.testing.assert_close(lowered.weight().dequantize(), by_hand.snap_weight(2 * layer.weight))
 
     def test_mapping_chooses_what_is_converted(self):
         only_stubs = {tq.QuantStub: nnq.Quantize, tq.DeQuantStub: nnq.DeQuantize}

@@ -1,5 +1,6 @@
 """The modules that conversion makes: how they print, what they refuse, and older state dicts."""
 
+import copy
 from collections import OrderedDict
 from functools import partial
 
@@ -15,6 +16,8 @@ from qtest import instantiate_backend_tests
 from qtest.graph import qconfigs
 from qtest.graph.assertions import assert_agree
 from qtest.graph.cases import SHAPES, layer_of_rank
+from qtest.graph.kernels import kernel_calls
+from suites.passes import by_hand
 from suites.passes.cases import cases
 from suites.passes.eager.parts import as_integers, configured, leaves
 from suites.passes.inputs import rows
@@ -238,3 +241,25 @@ class TestQuantizeEagerOps:
                 nn.Sequential(conv), {"0"}, mapping={type(conv): getattr(dynamic, f"Conv{rank}d")}
             )
         assert_agree(conv, lowered, (torch.randn(SHAPES[rank]),), 15)
+
+    @cases(
+        "make",
+        **{f"conv{rank}d": layer_of_rank("Conv", rank, 4, 6, 2) for rank in RANKS},
+        **{f"transposed{rank}d": layer_of_rank("ConvTranspose", rank, 4, 4, 2) for rank in (1, 2)},
+    )
+    def test_converted_conv_gives_back_its_weights(self, make, backend):
+        conv = observed(make())
+        if backend.engine == "qnnpack" and isinstance(conv, nn.Conv3d):
+            pytest.skip("unsupported: qnnpack cannot unpack the weight of a 3-D convolution")
+        lowered = copy.copy(getattr(quantized, type(conv).__name__).from_float(conv))
+        stored = lowered.weight().dequantize(), lowered.bias(), lowered.scale, lowered.zero_point
+        torch.testing.assert_close(stored, (by_hand.snap_weight(conv.weight), conv.bias, 0.02, 50))
+
+    @cases("version, reduces", old=(3, False), current=(4, True))
+    def test_dynamic_linear_from_an_old_state_dict_keeps_its_full_range(self, version, reduces):
+        lowered = dynamic.Linear.from_float(configured(nn.Linear(4, 6), tq.default_dynamic_qconfig))
+        state = lowered.state_dict()
+        state._metadata[""]["version"] = version
+        lowered.load_state_dict(state)
+        (call,) = kernel_calls(lowered, (rows(),))
+        assert any(call.arguments[2:]) is reduces

@@ -66,6 +66,7 @@ class TestQuantizeEagerModels:
         prepared(x, prepared(x))
         lowered = tq.convert(prepared)
         assert sqnr(cell(x)[0], lowered(as_integers(x))[0].dequantize()) > 20
+        assert not lowered.initialize_hidden(2)[0].is_quantized
         lowered.initial_hidden_state_qparams, lowered.initial_cell_state_qparams = (0.5, 3), (0.25, 7)
         state = lowered.initialize_hidden(2, is_quantized=True)
         assert [(part.q_scale(), part.int_repr().unique().item()) for part in state] == [(0.5, 3), (0.25, 7)]

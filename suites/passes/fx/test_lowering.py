@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.ao import quantization as tq
 from torch.ao.quantization.fx.graph_module import QuantizedGraphModule
+from torch.ao.quantization.fx.lower_to_fbgemm import lower_to_fbgemm
 from torch.ao.quantization.fx.lower_to_qnnpack import lower_to_qnnpack
 from torch.ao.quantization.quantize_fx import convert_fx
 
@@ -109,9 +110,13 @@ class TestQuantizeFx:
         target.load_state_dict(source.state_dict())
         assert torch.equal(target(x), source(x))
 
-    def test_reference_model_can_be_lowered_later(self):
+    @cases("lower_later", fbgemm=lower_to_fbgemm, qnnpack=lower_to_qnnpack)
+    def test_reference_model_can_be_lowered_later(self, lower_later):
         stages = fx.static(nn.Sequential(nn.Linear(4, 6)).eval(), [(rows(),)])
-        assert_preserves_float(stages.lowered, lower_to_qnnpack(stages.reference, {}, {}), stages.inputs)
+        lowered = lower_later(stages.reference, {}, {})
+        assert_outline(lowered, "q QuantizedLinear dq")
+        assert_preserves_float(stages.lowered, lowered, stages.inputs)
+        assert not hasattr(lowered, "original_weights_lookup")
 
     def test_lowered_model_can_be_scripted(self):
         model = Net(

@@ -91,6 +91,14 @@ class TestQuantizeJitPasses:
         assert (result is traced, "quantized::linear" in operators(result)) == (inplace, not debug)
         assert_agree(model, result, batches[0], 20)
 
+    def test_passes_leave_their_argument_alone_by_default(self):
+        traced, static = compiled(two_linears()), {"": qconfigs.static()}
+        before = str(traced.inlined_graph)
+        assert tq.fuse_conv_bn_jit(traced) is not traced
+        tq.prepare_jit(traced, static), tq.prepare_dynamic_jit(traced, DYNAMIC)
+        tq.quantize_jit(traced, static, calibrate, [[(rows(),)]]), tq.quantize_dynamic_jit(traced, DYNAMIC)
+        assert str(traced.inlined_graph) == before
+
     def test_both_branches_are_quantized(self):
         model = Gated().eval()
         for batches in ([(rows(),), (rows()[:8],)], [(rows()[:8],), (rows(),)]):

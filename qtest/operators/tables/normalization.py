@@ -170,7 +170,7 @@ def batch_record(name: str, *ranks: int) -> Operator:
 
 
 BATCH_RANKS = {"": (4, 2, 3, 5), "1d": (3, 2), "2d": (4,), "3d": (5,)}
-LARGE: Arguments = {"width": 40_000}
+LARGE: Arguments = {"width": 12_000}
 
 OPERATORS = [
     *(

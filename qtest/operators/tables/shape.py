@@ -132,7 +132,7 @@ OPERATORS = [
         reshaped,
         sample=view_sample,
         variants=[{"channel_axis": 1}],
-        invalid={"another number of elements": {"size": [11]}, "a dtype": {"size": torch_dtype("float32")}},
+        invalid={"another number of elements": {"size": [11]}, "a dtype": {"size": torch_dtype("qint8")}},
     ),
     moving(
         "Tensor.reshape",

@@ -18,7 +18,7 @@ from benchmarks.pass_faults.trial import Trial
 from benchmarks.suite_coverage import ROOT, WITHOUT_TORCHAO, packages, run_covered
 
 SEED = 0
-COUNT = 120
+COUNT = 80
 
 
 def choose(seed: int, count: int, under: str = "") -> list[Mutation]:

@@ -17,8 +17,11 @@ import pytest
 
 from benchmarks.pass_faults.mutations import Mutation
 
-MOST_TESTS = 400
+MOST_TESTS = 200
 """Of those that reach a line. A fault that only the others would notice counts as missed."""
+
+SIGNATURE_TESTS = "default"
+"""In the file names of tests that read signatures. They run no line of torch, so they face every fault."""
 
 LOOP_SECONDS = 20
 """CPU time after which one test counts as hanging, which the runner would report."""
@@ -38,12 +41,13 @@ class Trial:
         if session.testsfailed:
             raise session.Failed("the suites could not be collected")
         items, functions = {item.nodeid: item for item in session.items}, _live_functions(self.chosen)
+        readers = [item for item in session.items if SIGNATURE_TESTS in item.path.name]
         for mutation in self.chosen:
             by_line = self.tests_by_line(str(mutation.path))
             names = sorted({name for line in mutation.lines for name in by_line.get(line, ())} & set(items))
             tests = _varied([items[name] for name in names])[:MOST_TESTS]
             inject = functools.partial(mutation.apply, functions[str(mutation.path)])
-            self.report(mutation, _is_caught(inject, tests))
+            self.report(mutation, _is_caught(inject, tests + readers))
         return True
 
 

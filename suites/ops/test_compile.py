@@ -1,11 +1,13 @@
-"""Quantizing under torch.compile, whose tracing predicts each result's strides apart from the kernels."""
+"""What needs torch's compiler, whose tracing predicts each result's strides apart from the kernels."""
 
 import pytest
 
 import qtest
+from parametrize import parametrize
 from qtest.defects.isolation import Worker
 from qtest.operators.execution import execute
 from qtest.operators.suite import check
+from qtest.operators.tables.decomposed import CONVERSION
 from qtest.operators.tables.quantize import COMPILED
 
 
@@ -13,6 +15,7 @@ from qtest.operators.tables.quantize import COMPILED
 @qtest.instantiate_backend_tests(only_for=["x86"])
 class TestCompile:
     @pytest.mark.nightly
-    def test_layouts_quantize_per_tensor(self, backend):
+    @parametrize("operator", [COMPILED, CONVERSION], name_fn=lambda operator: operator.label)
+    def test_layouts(self, operator, backend):
         with Worker(execute) as kernels:
-            check(COMPILED, "layouts", backend, kernels)
+            check(operator, "layouts", backend, kernels)

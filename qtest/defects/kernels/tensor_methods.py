@@ -19,7 +19,7 @@ def _per_channel(axis: int) -> torch.Tensor:
     op="aten::view.dtype",
     backends=ENGINES,
     condition="The tensor is quantized.",
-    symptom=Crashes("SIGSEGV"),
+    symptom=(Crashes("SIGSEGV"), Accepts()),
     workaround="View the result of `int_repr()`.",
     report="https://github.com/pytorch/pytorch/issues/86848",
     operators=("aten::view",),
@@ -27,7 +27,7 @@ def _per_channel(axis: int) -> torch.Tensor:
     corrupts=True,
 )
 def view_dtype_segfault(trigger: bool) -> None:
-    """Viewing a quantized tensor as another dtype makes a tensor that crashes when it is read."""
+    """Viewing a quantized tensor as another dtype makes one without qparams, which crashes when they are read."""
     x = qint8(counting(8))
     with must_refuse(trigger):
         str((x if trigger else x.int_repr()).view(torch.float32))

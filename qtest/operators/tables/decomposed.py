@@ -234,11 +234,13 @@ OPERATORS = [
         invalid=fake_quantize.SPOILED_CHANNELS,
         limits=[ASSERTS],
     ),
-    decomposed(
-        "convert_element_type.no_fuse",
-        "x, dtype",
-        sample=lambda draw: {"x": draw.floats(draw.shape(4)), "dtype": torch_dtype(draw.dtype)},
-        reference=lambda x, dtype: Close(x.real, storage_error(x.real, dtype_name(dtype)), dtype_name(dtype)),
-        dtypes=("float16", "bfloat16", "float64"),
-    ),
 ]
+
+# Its first call loads the compiler, which takes seconds, so it runs with the compiler's tests.
+CONVERSION = decomposed(
+    "convert_element_type.no_fuse",
+    "x, dtype",
+    sample=lambda draw: {"x": draw.floats(draw.shape(4)), "dtype": torch_dtype(draw.dtype)},
+    reference=lambda x, dtype: Close(x.real, storage_error(x.real, dtype_name(dtype)), dtype_name(dtype)),
+    dtypes=("float16", "bfloat16", "float64"),
+)

@@ -30,7 +30,7 @@ def cross(flow_name: str, case: ModelCase) -> None:
     defects = triggered_by(flow_name, case.name, torch.backends.quantized.engine)
     failures = _failures(flow_name, case, contained=any(map(_can_crash, defects)))
     refusal = case.refused.get(torch.backends.quantized.engine)
-    if refusal and failures and refusal in str(failures[-1]):
+    if refusal and len(failures) == 1 and refusal in str(failures[0]):
         pytest.skip(f"unsupported: {refusal}")
     outcomes = [_excuse(failure, defects) for failure in failures]
     if outcomes:

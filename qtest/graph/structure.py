@@ -1,7 +1,6 @@
 """An FX graph in one line, for tests that say what a pass should have made of it."""
 
 from torch import fx
-from torch.ao.quantization import FakeQuantizeBase, ObserverBase
 
 _SHORT = {"quantize_per_tensor": "q", "dequantize": "dq"}
 
@@ -19,7 +18,7 @@ def outline(graph_module: fx.GraphModule) -> str:
             name = getattr(node.target, "__name__", str(node.target))
             return _SHORT.get(name, name)
         module = graph_module.get_submodule(str(node.target))
-        if isinstance(module, ObserverBase | FakeQuantizeBase):
+        if hasattr(module, "calculate_qparams"):
             return f"obs{observers.setdefault(id(module), len(observers))}"
         return str(module._get_name())
 

@@ -4,6 +4,8 @@ A test names its flows with ``pytest.mark.flow("fx")``. A file that cannot even 
 flow is skipped as a whole, for the same reason. Any other import error stays an error.
 """
 
+import gc
+
 import pytest
 
 from qtest.graph import availability
@@ -28,3 +30,7 @@ def pytest_make_collect_report(collector):
         report.outcome = "skipped"
         report.longrepr = (str(collector.path), 1, f"Skipped: {reason}")
     return report
+
+
+def pytest_collection_finish():
+    gc.set_threshold(20_000, 20, 100)  # Each pass makes thousands of objects, slow to collect.

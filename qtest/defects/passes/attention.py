@@ -7,10 +7,11 @@ import torch
 from torch import nn
 
 from qtest.defects import ENGINES, Wrong, defect
-from qtest.graph import qconfigs
 
 
 def _observed(attention: Any) -> Any:
+    from qtest.graph import qconfigs
+
     attention.qconfig = qconfigs.static()
     return torch.ao.nn.quantizable.MultiheadAttention.from_float(attention.eval())
 

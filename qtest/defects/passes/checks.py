@@ -1,4 +1,7 @@
-"""What the replays of the flows' defects share."""
+"""What the replays of the flows' defects share.
+
+The records must stay readable on a torch that has dropped a flow, so only a replay imports one.
+"""
 
 from typing import Any
 

@@ -17,7 +17,6 @@ from qtest.defects.passes.checks import (
     pointwise,
     through,
 )
-from qtest.graph import qconfigs
 from qtest.graph.assertions import assert_kernels, assert_matches_reference
 from qtest.graph.cases import Net
 
@@ -167,6 +166,8 @@ def fx_state_dict_loses_nested_weights(trigger: bool) -> None:
 def fx_static_after_dynamic_stays_float(trigger: bool) -> None:
     """The static layer gets no input observer, and is left as a float reference module."""
     from torch.ao.quantization import default_dynamic_qconfig
+
+    from qtest.graph import qconfigs
 
     layers = {"first": nn.Linear(4, 4), "second": nn.Linear(4, 4)}
     model = Net(lambda m, x: m.second(m.first(x) if trigger else m.first(x).clone()), **layers)

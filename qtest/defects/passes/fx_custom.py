@@ -7,13 +7,14 @@ from torch import nn
 
 from qtest.defects import ENGINES, Raises, Wrong, defect
 from qtest.defects.passes.checks import through
-from qtest.graph import qconfigs
 from qtest.graph.assertions import assert_kernels
 from qtest.graph.cases import Net
 
 
 def _prepared_as_custom(forward: Any, layer: nn.Module, x: torch.Tensor) -> Any:
     from torch.ao.quantization.quantize_fx import prepare_fx
+
+    from qtest.graph import qconfigs
 
     observed = getattr(torch.ao.nn.quantizable, type(layer).__name__)
     config = {"float_to_observed_custom_module_class": {"static": {type(layer): observed}}}
@@ -33,12 +34,8 @@ def fx_layer_after_standalone_stays_float(trigger: bool) -> None:
     config = {"standalone_module_name": [("0", None, (torch.randn(8, 4),), inner, None)]}
     model = nn.Sequential(nn.Sequential(nn.Linear(4, 4)), nn.Linear(4, 4))
     stages = through("fx_static", model, (8, 4), prepare_custom_config=config)
-    assert_kernels(
-        stages,
-        "quantize linear dequantize quantize linear dequantize"
-        if trigger
-        else "quantize linear linear dequantize",
-    )
+    between = "dequantize quantize" if trigger else ""
+    assert_kernels(stages, f"quantize linear {between} linear dequantize")
 
 
 @defect(

@@ -6,7 +6,6 @@ import torch
 from torch import nn
 
 from qtest.defects import ENGINES, Raises, Wrong, defect
-from qtest.graph import qconfigs
 from qtest.graph.assertions import assert_agree
 from qtest.graph.cases import Net
 
@@ -23,6 +22,8 @@ _DISAGREE = Wrong("^the models disagree")
 def lstm_clips_joined_states(trigger: bool) -> None:
     """A static LSTM clips the results of all its layers and directions to the range of the first."""
     from torch.ao import quantization as tq
+
+    from qtest.graph import qconfigs
 
     lstm: Any = nn.LSTM(4, 6, 2 if trigger else 1).eval()
     lstm.qconfig, x = qconfigs.static(), torch.randn(3, 8, 4)

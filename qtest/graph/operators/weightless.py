@@ -129,7 +129,7 @@ def _norms() -> Iterator[ModelCase]:
     layer_norm = _affine(lambda x, w, b: F.layer_norm(x, (8,), w, b, eps=0.3), 8)
     instance_norm = _affine(lambda x, w, b: F.instance_norm(x, weight=w, bias=b, eps=0.3), 6)
     yield norm("instance_norm2d_running_stats", "instance_norm", tracking)
-    yield norm("layer_norm", "layer_norm", partial(nn.LayerNorm, (6, 8), eps=0.3))
+    yield norm("layer_norm", "layer_norm", partial(nn.LayerNorm, [6, 8], eps=0.3))
     yield norm("group_norm", "group_norm", partial(nn.GroupNorm, 2, 6, eps=0.3), except_in={"fx": FLOAT_TAIL})
     yield norm("f_layer_norm", "layer_norm", layer_norm, except_in=NOT_EAGER)
     yield norm("f_instance_norm", "instance_norm", instance_norm, except_in=NOT_EAGER)

@@ -113,6 +113,17 @@ class TestQuantizeEagerOps:
     def test_converted_module_prints_its_settings(self, make, text):
         assert repr(make()) == text
 
+    @cases(
+        "make",
+        softmax=quantized.Softmax,
+        functional=quantized.QFunctional,
+        batch_norm=partial(quantized.BatchNorm2d, 4),
+        conv_transpose=partial(quantized.ConvTranspose2d, 4, 4, 1),
+    )
+    def test_new_module_starts_on_the_grid_of_whole_numbers(self, make):
+        module = make()
+        assert (module.scale, module.zero_point) == (1, 0)
+
     def test_converted_modules_go_by_their_float_names(self):
         layers = [
             nn.ReLU6(),

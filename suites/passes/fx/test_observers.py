@@ -87,6 +87,7 @@ class TestQuantizeFx:
         weight_by_keyword=(lambda m, x: F.linear(x, weight=m.w, bias=m.v), "obs0 obs1 linear obs2"),
         not_a_mask=(masked, "obs0 Conv2d obs1 gt contiguous masked_fill"),
         not_a_size=(sized, "obs0 Conv2d obs1 size mul view obs1 getattr getitem getattr add add obs1"),
+        not_a_number_from_sizes=(lambda m, x: m.a(x) * (x.size(0) - 1), "obs0 Conv2d obs1 size sub mul obs1"),
         not_a_list_of_sizes=(
             lambda m, x: m.a(x).reshape([x.size(0), x.size(1) * 36]),
             "obs0 Conv2d obs1 size size mul reshape obs1",

@@ -7,25 +7,27 @@ import pytest
 
 from qtest import instantiate_backend_tests
 from qtest.graph.architectures import ARCHITECTURES
+from qtest.graph.cases import SHAPES
 from qtest.graph.crossing import cross
-from qtest.graph.operators import OPERATORS, WEIGHTED, WEIGHTLESS
+from qtest.graph.operators import OPERATORS, WEIGHTED
 from qtest.graph.topologies import TOPOLOGIES
 from suites.passes.tables import DYNAMIC_MODELS, DYNAMIC_OPERATORS, DYNAMIC_TOPOLOGIES, each_case
 
 pytestmark = pytest.mark.flow("jit")
 
+COMMON_OPERATORS = [case for case in WEIGHTED if case.shape in (SHAPES[0], SHAPES[2])]
 CONV_TOPOLOGIES = [case for case in TOPOLOGIES if case not in DYNAMIC_TOPOLOGIES]
 
 
 @instantiate_backend_tests
 class TestQuantizeJitOps:
-    @each_case("script_traced", WEIGHTED)
+    @each_case("script_traced", COMMON_OPERATORS)
     def test_traced(self, flow, case):
         cross(flow, case)
 
     @pytest.mark.nightly
-    @each_case("script_traced", WEIGHTLESS)
-    def test_traced_weightless(self, flow, case):
+    @each_case("script_traced", [case for case in OPERATORS if case not in COMMON_OPERATORS])
+    def test_traced_others(self, flow, case):
         cross(flow, case)
 
     @pytest.mark.nightly

@@ -27,7 +27,7 @@ def _per_channel(axis: int) -> torch.Tensor:
     corrupts=True,
 )
 def view_dtype_segfault(trigger: bool) -> None:
-    """Viewing a quantized tensor as another dtype makes one without qparams, which crashes when they are read."""
+    """A quantized tensor viewed as another dtype has no qparams, and reading them crashes."""
     x = qint8(counting(8))
     with must_refuse(trigger):
         str((x if trigger else x.int_repr()).view(torch.float32))

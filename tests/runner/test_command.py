@@ -176,4 +176,4 @@ def test_examples_of_the_manual(project):
         "sh", "-ec", "".join(blocks("docs/running.md", "sh")), PATH=BIN, PYTEST_ADDOPTS="-pxdist -pqtest"
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "6 tests in 2 shards" in done.stdout and ": recorded" in done.stdout
+    assert "6 tests in 2 shards" in done.stdout and done.stdout.count(": recorded") == 1

@@ -63,13 +63,14 @@ def fx_conv_pickle(trigger: bool) -> None:
 )
 def fx_lowered_package(trigger: bool) -> None:
     """A lowered FX model goes into a torch.package, but cannot be loaded from it."""
-    from torch import package
+    from torch.package.package_exporter import PackageExporter
+    from torch.package.package_importer import PackageImporter
 
     layer, file = nn.Linear(1, 1), io.BytesIO()
-    with package.PackageExporter(file) as exporter:
+    with PackageExporter(file) as exporter:
         exporter.extern("**")
         exporter.save_pickle("a", "b", _converted_by_fx(layer) if trigger else torch.fx.symbolic_trace(layer))
-    package.PackageImporter(io.BytesIO(file.getvalue())).load_pickle("a", "b")
+    PackageImporter(io.BytesIO(file.getvalue())).load_pickle("a", "b")
 
 
 @defect(

@@ -73,7 +73,8 @@ def numeric_suite_keyword_input(trigger: bool) -> None:
 
     model = torch.fx.symbolic_trace(lambda x: x.to(dtype=torch.half) if trigger else x.to(torch.half))
     _, cast, _ = model.graph.nodes
-    assert get_normalized_nth_input(cast, model, 1) is torch.half
+    found: object = get_normalized_nth_input(cast, model, 1)
+    assert found == torch.half
 
 
 @defect(

@@ -1,5 +1,7 @@
 """Known defects of the observers and of the utilities around them."""
 
+from typing import Any
+
 import torch
 from torch import nn
 
@@ -54,7 +56,8 @@ def per_channel_observer_old_state(trigger: bool) -> None:
     observer = tq.PerChannelMinMaxObserver()
     observer(torch.zeros(1, 1))
     name, version = ("max_vals", 2) if trigger else ("max_val", 3)
-    observer._load_from_state_dict({name: torch.tensor([7.0])}, "", {"version": version}, False, [], [], [])
+    metadata: dict[str, Any] = {"version": version}
+    observer._load_from_state_dict({name: torch.tensor([7.0])}, "", metadata, False, [], [], [])
     assert_holds(observer.max_val, [7])
 
 

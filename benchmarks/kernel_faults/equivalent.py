@@ -13,6 +13,7 @@ EQUIVALENT = {
     ),
     "Torch's kernel ignores the argument, or takes one value only.": (
         r"embedding.*argument \(mode\)",
+        r"dropout: ignored argument",
         r"onednn::qconv.*argument \((algorithm|unary_algorithm|alpha)\)",
     ),
     "Torch's kernel refuses that layout, or the tensor is a packed buffer that has no other.": (

@@ -162,6 +162,7 @@ class Conv(Layer):
         groups: int = 1,
         inputs: int | None = None,
         outputs: int | None = None,
+        depth: int | None = None,
         **options: Any,
     ) -> dict[str, Any]:
         """``inputs`` and ``outputs`` count the channels of one group.
@@ -172,6 +173,7 @@ class Conv(Layer):
         geometry = {name: self._per_dimension(sizes[name]) for name in self.geometry if name in sizes}
         window = self._per_dimension(kernel)
         batch, channels, *spatial = draw.shape(self.rank + 2)
+        spatial[0] = depth or spatial[0]
         # oneDNN's transposed 3-d kernel is slow enough to need small samples.
         inputs = inputs or (min(channels, 5) if self.transposed and self.rank == 3 else channels)
         outputs = outputs or (inputs if self.transposed else 5)
@@ -209,6 +211,7 @@ class Conv(Layer):
             *[{"stride": (2, 3, 2), "output_padding": (1, 2, 1)}] * self.transposed,
             {**dense, "kernel": 1, "padding": 0},
             {"inputs": 3, "outputs": 67},
+            *[{"depth": 1, "kernel": (1, 2, 3), "padding": (0, 0, 2)}] * (self.rank == 3),
             {**dense, "kernel": 2, "padding": 0, "stride": 2, "inputs": 8, "outputs": 8},
             {**same, "inputs": 5, "outputs": 5},
             {"groups": 3, "inputs": 5, "outputs": 2},

@@ -1,5 +1,7 @@
 """Lowering of PT2E models to oneDNN's kernels, directly and through Inductor."""
 
+import re
+
 import pytest
 import torch
 
@@ -49,7 +51,5 @@ class TestQuantizePT2EFXX86Inductor:
         with config.patch(freezing=True):
             compiled = torch.compile(stages.reference)
             _, (code,) = utils.run_and_get_code(run, compiled, stages.inputs)
-            assert (
-                onednn_kernels(line for line in code.splitlines() if "= torch.ops.onednn." in line) == kernels
-            )
+            assert onednn_kernels(re.findall(r"torch\.ops\.onednn\.(\w+)\.\w+\(", code)) == kernels
             assert_agree(stages.reference, compiled, stages.inputs, agreement)

@@ -17,7 +17,7 @@ from benchmarks.pass_faults.mutations import Mutation, mutations
 from benchmarks.pass_faults.trial import Trial
 from benchmarks.suite_coverage import ROOT, WITHOUT_TORCHAO, packages, run_covered
 
-SEED = 0
+SEED = 1
 COUNT = 80
 
 

@@ -97,6 +97,8 @@ class TestDecomposedTracing:
             variants += [{"x": X.half()}, {"x": X.bfloat16()}]
         if name.startswith(("dequantize_per_tensor", CHANNELS[1])):
             variants += [{"options": {"out_dtype": torch.float64}}]
+        if name.startswith("choose_qparams_per_token"):
+            variants += [{"x": torch.ones(3, 2, 4)}]
         if name in GROUPS:  # One group may be asked to be longer than the row.
             variants += [{"group": 8, "scale": X[:, :1], "zero_point": X[:, :1]}]
         for changes in variants:

@@ -24,8 +24,15 @@ NUMBERS = {
     **dict.fromkeys(["axis", "output_axis", "layer_idx"], 0),
     **dict.fromkeys(["stride", "dilation", "groups", "num_layers", "num_parameters", "input_axis"], 1),
     **dict.fromkeys(["scale", "alpha", "row_block_size"], 1),
-    "eps": 1e-5, "momentum": 0.1, "negative_slope": 0.01, "norm_type": 2, "threshold": 1e-4,
-    "quant_max": 255, "group_size": 128, "col_block_size": 4, "averaging_constant": 0.01,
+    "eps": 1e-5,
+    "momentum": 0.1,
+    "negative_slope": 0.01,
+    "norm_type": 2,
+    "threshold": 1e-4,
+    "quant_max": 255,
+    "group_size": 128,
+    "col_block_size": 4,
+    "averaging_constant": 0.01,
 }
 # These differ from one module to the next, and the modules' own tests check them.
 VARYING = {"affine", "reduce_range"}

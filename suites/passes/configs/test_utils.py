@@ -106,11 +106,16 @@ class TestUtils:
         four_bits=((None, None, False, torch.quint4x2, False), (0, 15)),
         all_of_int32=((-(2**31), 2**31 - 1, True, torch.int32, False), (-(2**31), 2**31 - 1)),
         all_of_int8=((-128, 127, True, torch.int8, False), (-128, 127)),
-        one_level=((0, 0, True, torch.int8, False), (0, 0)),
         reduced=((-127, 127, True, torch.int8, True), (-64, 63)),
     )
     def test_integer_range(self, arguments, expected):
         assert utils.calculate_qmin_qmax(*arguments) == expected
+
+    @cases("dtype", int8=torch.int8, int32=torch.int32)
+    def test_integer_range_must_not_be_empty(self, dtype):
+        assert utils.calculate_qmin_qmax(0, 0, True, dtype, False) == (0, 0)
+        with pytest.raises(AssertionError, match="quantization range should be positive"):
+            utils.calculate_qmin_qmax(1, 0, True, dtype, False)
 
     @cases(
         "make, qscheme, extra",

@@ -241,6 +241,11 @@ class TestFXNumericSuiteCoreAPIs:
             "unsupported",
         ]
 
+    def test_shadow_with_a_computed_positional_argument_is_left_out(self, capsys):
+        model = Net(lambda _, x: torch.ops.quantized.hardswish(x, x.q_scale(), 0))
+        assert shadowed(model, model, (torch.quantize_per_tensor(torch.ones(2), 0.5, 0, torch.quint8),)) == {}
+        assert capsys.readouterr().out.endswith(", unhandled logic in subgraph copy\n")
+
     @cases("bias", with_bias=True, without_bias=False)
     def test_shadow_of_a_function_with_keywords(self, bias):
         model, batches = chain([function(lambda x, w, b: F.linear(x, w, bias=b if bias else None), 3, 4)], 0)

@@ -76,6 +76,11 @@ class TestFXNumericSuiteCoreAPIs:
         with pytest.raises(AssertionError, match=message):
             ns.extend_logger_results_with_comparison(results, *names, max, "larger")
 
+    def test_names_come_from_the_first_model_that_has_them(self):
+        logs = {"empty": [], "bare": [entry(1), entry(2)], "named": [entry(3, fqn="a"), entry(4, fqn="b")]}
+        utils.maybe_add_missing_fqns({"layer": {"node_input": logs}})
+        assert [log["fqn"] for log in logs["bare"]] == ["a", "b"]
+
     def test_layers_that_the_naming_model_lacks_keep_their_key(self):
         shared, alone = {"weight": {"a": [], "b": [entry(1, ref_node_name="new")]}}, {"weight": {"a": []}}
         results = {"old": shared, "other": alone}

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from importlib import metadata
+from typing import Any
 
 ENTRY_POINTS = "qtest.backends"
 INSTALL_TORCH = "pip install 'qtest[torch]'"
@@ -79,7 +80,7 @@ def device_count(device_type: str) -> int:
 
     if device_type in ("cpu", "meta"):
         return 1
-    module = getattr(torch, device_type, None)
+    module: Any = getattr(torch, device_type, None)
     return module.device_count() if hasattr(module, "is_available") and module.is_available() else 0
 
 

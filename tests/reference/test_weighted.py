@@ -16,11 +16,18 @@ def test_convolutions(seed, transposed):
     rng, rank = np.random.default_rng(seed), seed % 3 + 1
     groups, inputs, outputs = rng.integers(1, 4, 3).tolist()
     kernel, stride, dilation = rng.integers(1, 4, (3, rank)).tolist()
-    geometry = {"stride": stride, "padding": rng.integers(0, 3, rank).tolist(), "dilation": dilation, "groups": groups}
+    geometry = {
+        "stride": stride,
+        "padding": rng.integers(0, 3, rank).tolist(),
+        "dilation": dilation,
+        "groups": groups,
+    }
     if transposed:
         geometry["output_padding"] = rng.integers(0, stride).tolist()
     x = rng.normal(size=(2, inputs * groups, *rng.integers(7, 9, rank)))
-    weight = rng.normal(size=(*((inputs * groups, outputs) if transposed else (outputs * groups, inputs)), *kernel))
+    weight = rng.normal(
+        size=(*((inputs * groups, outputs) if transposed else (outputs * groups, inputs)), *kernel)
+    )
     theirs = getattr(functional, f"conv{'_transpose' * transposed}{rank}d")
     ours = (conv_transpose if transposed else conv)(x, weight, **geometry)
     np.testing.assert_allclose(ours, theirs(torch.tensor(x), torch.tensor(weight), **geometry), atol=1e-12)
@@ -45,7 +52,9 @@ def test_networks_on_sequences_of_unequal_length(cell, kind, options):
         return lambda rows: rows @ weight.numpy().T + bias.numpy()
 
     weights = [(linear(w_ih, b_ih), linear(w_hh, b_hh)) for w_ih, w_hh, b_ih, b_hh in module.all_weights]
-    output, final = recurrent.network(cell, weights, packed.data.numpy(), packed.batch_sizes.tolist(), state.numpy(), 2)
+    output, final = recurrent.network(
+        cell, weights, packed.data.numpy(), packed.batch_sizes.tolist(), state.numpy(), 2
+    )
     their_output, their_final = module(packed, tuple(state) if kind is torch.nn.LSTM else state[0])
     np.testing.assert_allclose(output, their_output.data, atol=1e-12)
     np.testing.assert_allclose(final.ravel(), np.ravel([each.numpy() for each in their_final]), atol=1e-12)

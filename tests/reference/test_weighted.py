@@ -1,4 +1,4 @@
-"""The references of layers with weights agree with torch's float64 operators, which share no code with them."""
+"""The references of the weighted operators, against torch's float operators and worked values."""
 
 import numpy as np
 import pytest

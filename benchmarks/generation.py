@@ -76,9 +76,6 @@ def collection() -> Iterator[Figure]:
     for kind, peer in (("plain class", MARK), ("TestCase", TORCH)):
         ours, theirs = (pytest_cost(tool, kind, PRODUCT, "--collect-only") for tool in ("qtest", peer))
         yield figure(f"Collect 100,000: {kind}", ours, peer, theirs)
-    ours = pytest_cost("qtest", "plain class", PRODUCT, "--collect-only", "--qtest-shard=1/20")
-    theirs = pytest_cost(MARK, "plain class", PRODUCT, "--collect-only", "--splits=20", "--group=1")
-    yield figure("Collect one shard of 20, of 100,000", ours, f"{MARK} with pytest-split", theirs)
 
 
 def measure() -> Iterable[Figure]:

@@ -20,6 +20,8 @@ class FlowSupport:
     title: str
     entry_points: tuple[str, ...]
     advice: str = "torch is moving quantization to torchao"
+    retired: bool = False
+    """No supported release has it, so installing one would not help."""
 
     @property
     def distribution(self) -> str:
@@ -33,6 +35,8 @@ class FlowSupport:
         try:
             release = f"{self.distribution} {metadata.version(self.distribution)}"
         except metadata.PackageNotFoundError:
+            if self.retired:
+                return f"{self.title} is gone: {self.advice}"
             return f"{self.title} needs {self.distribution}, which is not installed; install qtest[torch]"
         return f"{self.title} is gone: {release} has no {absent.replace(':', '.')}; {self.advice}"
 
@@ -92,6 +96,7 @@ FLOWS = {
             "define-by-run quantization",
             (f"{_AO}._quantize_dbr:prepare",),
             "no supported release has it, and PT2E took its place",
+            retired=True,
         ),
     )
 }

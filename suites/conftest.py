@@ -18,6 +18,9 @@ class Unavailable(pytest.Module):
 def pytest_configure(config):
     # Suites may use our markers before they have imported anything else of ours.
     config.pluginmanager.import_plugin("qtest.plugin.backends")
+    # The suites use what torch deprecates or advises against on purpose, and would bury their result in it.
+    config.addinivalue_line("filterwarnings", "ignore:.*is deprecated")
+    config.addinivalue_line("filterwarnings", "ignore::UserWarning:torch.*")
 
 
 def pytest_pycollect_makemodule(module_path, parent):

@@ -11,9 +11,9 @@ from itertools import chain
 from msgspec import Struct
 
 from triage.evidence import Sighting, State, Trunk
+from triage.incident import Incident
 from triage.report import Status, Verdict
 from triage.signature import Signature, all_known
-from triage.tally import Incident
 from triage.wording import count, listing, short
 
 BURST = 0.44

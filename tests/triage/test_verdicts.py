@@ -245,6 +245,10 @@ class TestJobs:
     def test_a_job_without_a_signal_asks_for_a_rerun(self, conclusion):
         assert verdicts(change(self.build(None, conclusion), GREEN)) == ("rerun", [])
 
+    def test_a_build_error_explains_an_absent_report(self):
+        unbuilt = job({}, "failure", explanation=self.ERROR, gaps=["no such file"])
+        assert verdicts(change(unbuilt)) == ("fail", [(None, "new", False)])
+
     def test_an_unstable_job_does_not_block(self):
         run, config = change(self.build(self.ERROR), GREEN), Config(unstable_jobs=("bu*",))
         assert verdicts(run, config=config) == ("pass", [(None, "quarantined", False)])

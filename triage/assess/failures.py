@@ -10,12 +10,13 @@ from msgspec.structs import replace
 from triage.config import Config
 from triage.history.baseline import Baseline
 from triage.ids import reproduce
+from triage.incident import Incident
 from triage.masking import mask
 from triage.quarantine import Entry, excuse
 from triage.records import Error, Job, Run
 from triage.report import Failure, Status, Verdict
 from triage.signature import Signature, lines_of
-from triage.tally import Incident, Tally
+from triage.tally import Tally
 from triage.verdict import Evidence, Ruling, judge
 
 _HEADLINE_LIMIT = 500

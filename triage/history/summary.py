@@ -9,9 +9,10 @@ from msgspec.structs import replace
 from triage.evidence import State
 from triage.history.files import Digest, NewObjects
 from triage.history.roster import add_roster
+from triage.incident import Incident
 from triage.records import FAILED, Outcome, Run
 from triage.signature import Signature
-from triage.tally import Incident, Tally, tally
+from triage.tally import Tally, tally
 
 FORMAT = 1
 JOB = ""

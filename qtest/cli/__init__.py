@@ -1,5 +1,6 @@
 """The ``qtest`` command. Each subcommand is the ``command`` of the module with its name."""
 
+import gc
 from importlib import import_module
 from typing import Any
 
@@ -57,3 +58,5 @@ class Commands(click.Group):
 @click.version_option(package_name="qtest")
 def main() -> None:
     """Run quantization tests, and sort real failures from flaky ones."""
+    # Reading a report makes many lists and no cycles; collecting often is a tenth of its time.
+    gc.set_threshold(100_000)

@@ -8,6 +8,8 @@ from triage.records import Outcome
 from triage.report import Counts, Skips
 from triage.tally import Tally
 
+_NOT_RUN = frozenset({Outcome.SKIPPED, Outcome.XFAILED})
+
 
 def count_tests(configs: Sequence[Tally]) -> tuple[Counts, tuple[Skips, ...]]:
     """An expected failure counts as skipped, since it shows nothing to work."""
@@ -19,7 +21,7 @@ def count_tests(configs: Sequence[Tally]) -> tuple[Counts, tuple[Skips, ...]]:
         flaky += sum(1 for incident in config.incidents if incident.test and incident.passed_on)
         failed += sum(1 for incident in config.incidents if incident.test and not incident.passed_on)
         for test, tries in results.tries.items():
-            if all(attempt.outcome in (Outcome.SKIPPED, Outcome.XFAILED) for attempt in tries):
+            if _NOT_RUN.issuperset([attempt.outcome for attempt in tries]):
                 reason = tries[-1].reason.partition("\n")[0] or "no reason given"
                 expected = "expected to fail: " if tries[-1].outcome is Outcome.XFAILED else ""
                 skips[expected + reason, backend_of(test, results.labels.get(test, {}))] += 1

@@ -38,7 +38,6 @@ def chunks(path: Path) -> Iterator[str]:
         while chunk:
             while "&" in chunk[-10:] and len(chunk) < 2 * CHUNK and (rest := text.read(10)):
                 chunk += rest  # Keeps a character reference in one piece.
-            yield _CONTROL_REFERENCE.sub(
-                "", chunk.encode(errors="replace").translate(None, _CONTROLS).decode()
-            )
+            chunk = chunk.encode(errors="replace").translate(None, _CONTROLS).decode()
+            yield _CONTROL_REFERENCE.sub("", chunk) if "#" in chunk else chunk
             chunk = text.read(CHUNK)

@@ -62,6 +62,11 @@ def label(**labels: object) -> None:
     properties[:] = [*(pair for pair in properties if pair[0] not in labels), *labels.items()]
 
 
+def fresh_seed() -> int:
+    """For the nightly tier, which is to meet other samples each night."""
+    return random.SystemRandom().randrange(1, 10**9)
+
+
 def seed_global_generators(device_type: str) -> None:
     """Seeds Python, NumPy and torch from the running test's id, so that any case replays alone."""
     import torch

@@ -126,6 +126,8 @@ def command(
     with _explaining_full_disk(out):
         folder = RunFolder(out, run_file, entry, shard)
         progress.say(f"Run folder: {out}")
+        if seed := request.arguments.value("--qtest-seed"):
+            progress.say(f"Seed: {seed}")
         supervise(folder, request, selection, limits, progress)
         with judge([out], history, own_shard=True) as report:
             (out / REPORT).write_text(render(report, "html"), "utf-8", "replace")

@@ -43,6 +43,7 @@ TRIGGERS = (
     Trigger("fx_dynamic_onednn_full_range", "fx_dynamic", "f_linear*"),
     Trigger("jit_folds_bn_into_shared_conv", _SCRIPT_STATIC, "called_twice_once_with_bn_conv2d"),
     Trigger("jit_traced_shared_bn", "script_traced", "bn_shared_conv2d"),
+    Trigger("jit_stack_clips_to_first_input", _SCRIPT_STATIC, "stack"),
     Trigger("jit_interpolate_runs_every_branch", "script_static", "interpolate_nearest"),
     Trigger("conv_padding_same", "*", "conv2d_same"),
     Trigger("qnnpack_conv_relu6_model", "*", "*relu6 *hardtanh clamp mobilenet_v2"),

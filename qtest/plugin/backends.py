@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Iterator
 from contextlib import AbstractContextManager, ExitStack, nullcontext
+from typing import Any
 
 import pytest
 
@@ -12,6 +13,7 @@ from qtest.per_backend import backend_of, missing_message, running_on
 from qtest.plugin.selection import requests
 
 _BACKEND = pytest.StashKey[Backend]()
+_SEED = pytest.StashKey[int]()
 _MARKED = pytest.StashKey[set[str]]()
 
 
@@ -19,12 +21,25 @@ def pytest_configure(config: pytest.Config) -> None:
     stack = ExitStack()
     config.add_cleanup(stack.close)
     tier, seed = config.getoption("qtest_tier", None), config.getoption("qtest_seed", None)
+    if tier == "nightly" and seed is None:
+        seed = getattr(config, "workerinput", {}).get("qtest_seed") or running.fresh_seed()
+    config.stash[_SEED] = seed or 0
     stack.enter_context(running.changed(tier=tier or "default", seed=seed or 0))
     if item := config.stash.get(CURRENT_ITEM, None):
         stack.enter_context(_running(item))
     config.addinivalue_line("markers", "nightly: runs only with --qtest-tier nightly, or when named by id")
     config.addinivalue_line("markers", "torchao: needs torchao")
     _register_backend_markers(config)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node: Any) -> None:
+    node.workerinput["qtest_seed"] = node.config.stash[_SEED]
+
+
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter, config: pytest.Config) -> None:
+    if seed := config.stash[_SEED]:
+        terminalreporter.write_line(f"Repeat this run with --qtest-seed={seed}")
 
 
 def pytest_collectstart(collector: pytest.Collector) -> None:

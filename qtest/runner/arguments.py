@@ -11,6 +11,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from qtest.backends import INSTALL_TORCH
+from qtest.running import fresh_seed
 from triage.errors import InputError
 
 SUITES = Path(__file__).resolve().parents[2] / "suites"
@@ -65,6 +66,12 @@ class Arguments:
             if previous == option or word.startswith(f"{option}="):
                 found = word.removeprefix(f"{option}=")
         return found
+
+    def seeded(self) -> "Arguments":
+        """These, with the nightly tier's fresh seed spelled out, so that retries meet the same samples."""
+        if self.value("--qtest-tier") != "nightly" or self.value("--qtest-seed"):
+            return self
+        return Arguments((f"--qtest-seed={fresh_seed()}", *self.words))
 
     def or_suites(self) -> "Arguments":
         """These, with the quantization suites if they name no path. ``suites/...`` works from any folder."""

@@ -31,4 +31,4 @@ def read_request(words: tuple[str, ...], shard_spec: str | None, plan_path: str 
     shard = parse_shard(shard_spec or arguments.value("--qtest-shard"), plan)
     if plan and not arguments.paths:
         arguments = Arguments(plan.arguments + words)
-    return Request(arguments.or_suites(), shard, plan_path, plan.first if plan else ())
+    return Request(arguments.or_suites().seeded(), shard, plan_path, plan.first if plan else ())

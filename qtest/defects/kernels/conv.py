@@ -265,8 +265,9 @@ def qnnpack_conv_transpose3d(trigger: bool) -> None:
 def _clipped_to_input_range(**arguments: Any) -> Close:
     x: Tensor = arguments["x"]
     exact = DynamicConv(Conv(x.ndim - 2, "output_padding" in arguments)).reference(**arguments)
-    _, lowest, highest = grid(x.real, arguments["reduce_range"])
-    return replace(exact, real=np.clip(exact.real, lowest, highest))
+    step, lowest, _ = grid(x.real, arguments["reduce_range"])
+    # The output fills all eight bits, even where the input was kept to seven.
+    return replace(exact, real=np.clip(exact.real, lowest, lowest + 255 * step))
 
 
 @defect(

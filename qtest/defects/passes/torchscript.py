@@ -11,6 +11,7 @@ from qtest.defects import ENGINES, Raises, defect
 from qtest.defects.passes.checks import (
     CHANGES_FLOAT,
     FAR_FROM_FLOAT,
+    NOISE,
     WRONG_KERNELS,
     assert_right,
     pointwise,
@@ -79,3 +80,19 @@ def embedding_bag_4bit_jit_load(trigger: bool) -> None:
     saved = io.BytesIO()
     torch.jit.save(torch.jit.script(torch.ao.nn.quantized.EmbeddingBag.from_float(bag)), saved)
     torch.jit.load(io.BytesIO(saved.getvalue()))
+
+
+@defect(
+    op="TorchScript: quantize_jit",
+    backends=ENGINES,
+    condition="A later input of torch.stack has a wider range than the first.",
+    symptom=NOISE,
+    workaround="Put the input with the widest range first.",
+)
+def jit_stack_clips_to_first_input(trigger: bool) -> None:
+    """torch.stack is not observed, so all its inputs are clipped to the range of the first."""
+    narrow, wide = pointwise(), pointwise()
+    with torch.no_grad():
+        wide.weight.mul_(10)
+    first, second = (narrow, wide) if trigger else (wide, narrow)
+    assert_right("script_static", Net(lambda m, x: torch.stack([m.a(x), m.b(x)]), a=first, b=second))

@@ -56,7 +56,9 @@ def observed(given: Arguments) -> list[Array]:
 
 def expected_state(given: Arguments, got: list[Tensor]) -> list[Close | Tensor]:
     """The qparams follow from the range that the kernel found, and are left alone when they are not used."""
-    error = float32_error(np.abs(given["x"].real).max() + np.abs(observed(given)).max(), 8)
+    # The average is old + constant * (new - old), so it rounds at the size of the old value too.
+    old = np.nan_to_num([given["running_min"].real, given["running_max"].real], posinf=0, neginf=0)
+    error = float32_error(np.abs(given["x"].real).max() + np.abs([*old, *observed(given)]).max(), 8)
     extremes: list[Close | Tensor] = [Close(extreme, error) for extreme in observed(given)]
     if not given["fake_quant_on"].values.item():
         return [*extremes, given["scale"], given["zero_point"]]

@@ -14,6 +14,10 @@ def split(test: str) -> tuple[str, str]:
     return (owner, test[len(owner) + 2 :]) if owner else ("", test)
 
 
+def file_of(test: str) -> str:
+    return test.partition("::")[0]
+
+
 def bare_name(test: str) -> str:
     """The name without parameters or subtest label: the part on which logs and reports agree."""
     return _CASE_SUFFIX.sub("", split(test)[1])
@@ -26,7 +30,7 @@ def is_module(test: str) -> bool:
 
 def reproduce(test: str, command: Sequence[str] = (), after: Sequence[str] = ()) -> str:
     """A quoted command that runs the test ``after`` some others, or nothing if its runner is unknown."""
-    if not command and test.partition("::")[0].endswith(".py"):
+    if not command and file_of(test).endswith(".py"):
         command = ("pytest", "{test}")
     words = []
     for word in command:

@@ -9,7 +9,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from triage.config import find_file, parse_toml
-from triage.errors import InputError
+from triage.errors import refuse_newer
 from triage.signature import Signature, normalise
 from triage.tally import Tally
 
@@ -43,10 +43,7 @@ class _File(Struct, frozen=True, forbid_unknown_fields=True):
 
 def parse_quarantine(content: bytes, source: str) -> tuple[Entry, ...]:
     file = parse_toml(content, _File, source)
-    if file.format > FORMAT:
-        raise InputError(
-            f"{source}: has format {file.format}, and this qtest reads up to {FORMAT}; upgrade it"
-        )
+    refuse_newer(source, "format", file.format, FORMAT)
     return file.entry
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
 
-from triage.ids import bare_name, split
+from triage.ids import bare_name, file_of, split
 
 Samples = Mapping[str, Sequence[float]]
 
@@ -43,7 +43,7 @@ def typical(samples: Sequence[float]) -> float:
 def _families(test: str) -> tuple[str, ...]:
     """Nearest first: the cases of the same function, its class, its file."""
     owner = split(test)[0]
-    return f"{owner}::{bare_name(test)}", owner, test.partition("::")[0]
+    return f"{owner}::{bare_name(test)}", owner, file_of(test)
 
 
 def estimate(tests: Sequence[str], durations: Samples, setup_costs: Samples) -> list[FileEstimate]:
@@ -59,8 +59,8 @@ def estimate(tests: Sequence[str], durations: Samples, setup_costs: Samples) -> 
                 next((means[each] for each in _families(test) if each in means), overall),
                 SIBLING_ERROR,
             )
-        by_file[test.partition("::")[0]].append(Estimate(test, seconds, (seconds * error) ** 2))
-    measured = {test.partition("::")[0] for test in known}
+        by_file[file_of(test)].append(Estimate(test, seconds, (seconds * error) ** 2))
+    measured = {file_of(test) for test in known}
     setups = {file: typical(setup_costs[file]) if setup_costs.get(file) else 0.0 for file in measured}
     usual_setup = median(setups.values()) if setups else 0.0
     return [

@@ -13,7 +13,8 @@ from qtest.runner.budget import Budget
 from qtest.runner.first_pass import FirstPass
 from qtest.runner.instructions import Selection
 from qtest.runner.journal import Journal
-from qtest.runner.retries import file_of, worker_of
+from qtest.runner.retries import worker_of
+from triage.ids import file_of
 from triage.readers.journal import events
 from triage.readers.journal.ledger import Ledger
 from triage.records import Outcome, still_fails

@@ -7,14 +7,11 @@ from itertools import groupby
 from qtest.runner.budget import Budget
 from qtest.runner.first_pass import FirstPass
 from qtest.runner.instructions import Selection
+from triage.ids import file_of
 from triage.records import still_fails
 
 MAX_ALONE = 8
 """With up to this many failures, the last retry of each gets a process to itself."""
-
-
-def file_of(test: str) -> str:
-    return test.partition("::")[0]
 
 
 def worker_of(first: FirstPass, test: str) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from triage.errors import InputError
+from triage.errors import refuse_newer
 from triage.history.files import OBJECTS, RUNS, Objects, digest_of, object_name, pack, unpack
 from triage.history.roster import Rosters
 from triage.history.store import FolderStore, Overlay, Store
@@ -51,11 +51,8 @@ class History:
     def _decode(self, name: str, packed: bytes | None) -> RunSummary | None:
         content = unpack(packed) or b""
         try:
-            if (found := msgspec.json.decode(content, type=_Versioned).format) > FORMAT:
-                where = f"{self._store.location}/{name}"
-                raise InputError(
-                    f"{where}: has format {found}, and this qtest reads up to {FORMAT}; upgrade it"
-                )
+            found = msgspec.json.decode(content, type=_Versioned).format
+            refuse_newer(f"{self._store.location}/{name}", "format", found, FORMAT)
             return msgspec.json.decode(content, type=RunSummary)
         except msgspec.DecodeError:
             return None

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from triage.config import Config
-from triage.errors import InputError
+from triage.errors import InputError, refuse_newer
 from triage.readers.junit import read_junit
 from triage.records import FAILED, Job, Results, Run, still_fails
 
@@ -77,9 +77,7 @@ def read_run_file(folder: Path) -> RunFile:
         raise InputError(f"{path}: larger than the limit of {MAX_RUN_FILE_BYTES >> 20} MiB")
     content = path.read_bytes().removeprefix(codecs.BOM_UTF8)
     try:
-        schema = msgspec.json.decode(content, type=_Versioned).schema
-        if schema > SCHEMA:
-            raise InputError(f"{path}: has schema {schema}, and this qtest reads up to {SCHEMA}; upgrade it")
+        refuse_newer(path, "schema", msgspec.json.decode(content, type=_Versioned).schema, SCHEMA)
         return msgspec.json.decode(content, type=RunFile, strict=False)
     except msgspec.ValidationError as error:
         raise InputError(f"{path}: {error}") from error

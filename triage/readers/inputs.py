@@ -12,9 +12,9 @@ from msgspec.structs import replace
 from triage.config import Config
 from triage.errors import InputError
 from triage.readers.folder import RUN_FILE, read_folder
-from triage.readers.loose import read_loose
+from triage.readers.loose import read_loose, unreadable_job
 from triage.readers.merging import merge
-from triage.records import Job, Results, Run
+from triage.records import Run
 from triage.wording import listing
 
 MAX_ARCHIVE_NESTING = 3
@@ -128,6 +128,6 @@ def read_inputs(paths: Sequence[Path], config: Config) -> Iterator[Run]:
         if not runs and len(loose.jobs) == len(errors):
             nothing = f"{', '.join(map(str, paths))}: holds no run folder, JUnit report or log"
             raise InputError("\n".join([*found.unreadable.values(), *errors]) or nothing)
-        broken = [Job(name, name, "success", Results(gaps=[why])) for name, why in found.unreadable.items()]
+        broken = [unreadable_job(name, why) for name, why in found.unreadable.items()]
         notes = [f"Not read, as neither report nor log: {listing(found.ignored)}."] if found.ignored else []
         yield merge([*runs, replace(loose, jobs=(*loose.jobs, *broken), notes=(*loose.notes, *notes))])

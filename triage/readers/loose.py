@@ -17,6 +17,11 @@ def _report_job(name: str, path: Path) -> Job:
     return Job(name, name, "success", read_junit(path))
 
 
+def unreadable_job(name: str, why: str) -> Job:
+    """Stands for an input that could not be read. Its gap keeps the run from passing."""
+    return Job(name, name, "success", Results(gaps=[why]))
+
+
 def _log_job(name: str, path: Path, config: Config, reports: list[Job]) -> Job | None:
     """A log alone is taken for a failed job's. Beside reports, it counts if it shows what they do not."""
     from triage.logs import explain
@@ -44,5 +49,5 @@ def read_loose(reports: dict[str, Path], logs: dict[str, Path], config: Config) 
                 notes.append(f"{name} shows no failure beyond the reports.")
         except (InputError, OSError) as error:
             unreadable[name] = str(error).replace(str(path), name)
-    jobs += [Job(name, name, "success", Results(gaps=[error])) for name, error in unreadable.items()]
+    jobs += [unreadable_job(name, error) for name, error in unreadable.items()]
     return Run("", "", tuple(jobs), notes=tuple(notes)), list(unreadable.values())

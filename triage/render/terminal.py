@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from click import style
 
 from triage.masking import mask
+from triage.render.phrases import totals
 from triage.report import Failure, Group, Report, Status
 from triage.wording import count, listing
 
@@ -81,14 +82,10 @@ def _remarks(report: Report) -> Iterator[str]:
 
 
 def _summary(report: Report) -> str:
-    counts = report.counts
-    outcomes = ", ".join(
-        f"{getattr(counts, name):,} {name}" for name in ("passed", "failed", "flaky", "skipped")
-    )
     verdicts = Counter(failure.verdict.replace("_", " ") for failure in report.failures)
     judged = ", ".join(f"{number:,} {verdict}" for verdict, number in verdicts.items())
     status = style(report.status.upper(), fg=_COLOURS[report.status], bold=True)
-    return f"{status}  {count(counts.total, 'test')}: {outcomes}" + (f" ({judged})" if judged else "")
+    return f"{status}  {totals(report.counts)}" + (f" ({judged})" if judged else "")
 
 
 def render(report: Report) -> str:

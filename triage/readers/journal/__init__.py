@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from triage.errors import InputError
+from triage.errors import InputError, refuse_newer
 from triage.readers.journal import events
 from triage.readers.journal.ledger import Ledger
 from triage.records import Results
@@ -54,9 +54,7 @@ def cut_short(how: str, ledger: Ledger) -> str:
 
 def check_schema(path: Path, content: bytes, known: int) -> None:
     """Refuse a newer format by name, before its other fields can cause a vaguer error."""
-    schema = msgspec.json.decode(content, type=_Versioned).schema
-    if schema > known:
-        raise InputError(f"{path}: has schema {schema}, and this qtest reads up to {known}; upgrade it")
+    refuse_newer(path, "schema", msgspec.json.decode(content, type=_Versioned).schema, known)
 
 
 def _read_header(path: Path, line: bytes) -> events.Opened:

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from triage.ids import file_of
 from triage.readers.journal import events
 from triage.records import Outcome, Results, Shard
 
@@ -67,7 +68,7 @@ class Ledger:
         if event.subtests:
             self.subtests[test] = event.subtests
         if event.shared_setup:
-            self._add_setup(event.process, test.partition("::")[0], event.shared_setup)
+            self._add_setup(event.process, file_of(test), event.shared_setup)
 
     def _add_setup(self, process: str, file: str, seconds: float) -> None:
         """Each process pays a file's setup for itself, so the cost is the most that one has paid."""

@@ -256,3 +256,12 @@ def test_triage_imports_nothing_heavy():
     modules = json.loads(subprocess.run(command, capture_output=True, text=True).stdout.splitlines()[-1])
     assert not {"torch", "pytest", "sqlalchemy", "requests", "jinja2", "rich"} & set(modules)
     assert not Path("h").exists(), "triage changes no history"
+
+
+@pytest.mark.parametrize("name", ["job.log", "a.xml"])
+def test_an_excerpt_hides_a_key_that_spans_lines(name):
+    key = "-----BEGIN PRIVATE KEY-----\nc2VjcmV0Ym9keQ\n-----END PRIVATE KEY-----"
+    report = f'<testsuite><testcase name="t"><failure message="boom">{key}</failure></testcase></testsuite>'
+    log = f"{key}\na.c:1:1: error: boom\n"
+    output = qtest("triage", write(name, log if name == "job.log" else report)).stdout
+    assert ("boom" in output, "c2VjcmV0Ym9keQ" in output) == (True, False)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from click import style
 
 from triage.masking import mask
-from triage.render.phrases import totals
+from triage.render.phrases import log_lines, totals
 from triage.report import Failure, Group, Report, Status
 from triage.wording import count, listing
 
@@ -29,9 +29,11 @@ def plain(text: str) -> str:
 
 def _excerpt(failure: Failure) -> list[str]:
     if finding := failure.finding:
-        numbered = enumerate(finding.context, finding.context_start)
+        numbered = log_lines(finding).items()
         return [f"{'>' if number == finding.line else ' '}{number:>6}  {line}" for number, line in numbered]
-    lines = [line for line in failure.error.detail.splitlines() if line.strip()] if failure.error else []
+    lines = (
+        [line for line in mask(failure.error.detail).splitlines() if line.strip()] if failure.error else []
+    )
     return lines if len(lines) <= DETAIL_LINES else ["...", *lines[-DETAIL_LINES:]]
 
 

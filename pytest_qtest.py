@@ -8,12 +8,11 @@ import sys
 
 import pytest
 
-# Each plugin, the module whose import calls for it, and the options that do. The unrelated
-# distribution named "parametrize" has no such module.
+# Each plugin, the module whose import calls for it, and the options that do.
 PLUGINS = {
-    "qtest.plugin.generation": ("parametrize.family", ()),
+    "qtest.plugin.generation": ("qtest.parametrization.family", ()),
     "qtest.plugin.backends": (
-        "qtest.running",
+        "qtest.generation.running",
         ("qtest_tier", "qtest_seed", "qtest_require_backends", "qtest_require_backend"),
     ),
     "qtest.plugin.sharding": (None, ("qtest_shard", "qtest_plan")),

@@ -9,9 +9,10 @@ from pathlib import Path
 
 from benchmarks.figure import QTEST, Figure, cost
 from benchmarks.junit import write_report
-from triage.history import open_history
-from triage.readers.junit import read_junit
-from triage.records import Job, Outcome, Results, Run, Try
+from qtest.triage.history import open_history
+from qtest.triage.model.results import Outcome, Results, Try
+from qtest.triage.model.run import Job, Run
+from qtest.triage.readers.junit import read_junit
 
 TESTS, RUNS = 100_000, 1_000
 FLAKY_TESTS, FLAKES_PER_RUN = 800, 30

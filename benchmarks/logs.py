@@ -12,10 +12,10 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from benchmarks.figure import Figure, cost, data_folder
-from triage.logs import explain
-from triage.logs.lines import clean
-from triage.logs.rules import builtin_rules, spellings
-from triage.records import Cause, Finding
+from qtest.triage.logs import explain
+from qtest.triage.logs.lines import clean
+from qtest.triage.logs.rules import builtin_rules, spellings
+from qtest.triage.model.findings import Cause, Finding
 
 LARGE_BYTES = 300_000_000
 PLAIN_RE_BYTES = 1_000_000

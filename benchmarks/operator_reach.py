@@ -5,9 +5,9 @@ from collections.abc import Iterable
 import torch
 
 from benchmarks.figure import Figure
+from qtest.catalog.operators import all_operators
 from qtest.defects import ENGINES
 from qtest.operators.census import listed, reached
-from qtest.operators.tables import all_operators
 
 # PyTorch's tests are not in its wheel, so these counts of what they call are stated, not measured here.
 PEER = "PyTorch's test/quantization, stated for 2.13 (called, whether checked or not)"

@@ -6,9 +6,10 @@ from collections.abc import Iterable
 from itertools import cycle
 
 from benchmarks.figure import Figure
-from triage.assess import assess
-from triage.records import Error, Job, Outcome, Results, Run, Try
-from triage.render import html, markdown
+from qtest.triage.assess import assess
+from qtest.triage.model.results import Error, Outcome, Results, Try
+from qtest.triage.model.run import Job, Run
+from qtest.triage.render import html, markdown
 
 TESTS = 100_000
 FAILURES = 5_000

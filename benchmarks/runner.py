@@ -7,11 +7,12 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from benchmarks.figure import Figure, cost
-from qtest.runner.journal import encode
-from triage.readers.journal import events, read_journal
-from triage.readers.junit import read_junit
-from triage.records import Outcome, Try
-from triage.render.junit import write_junit
+from qtest.protocol.journal import encode
+from qtest.triage.formats import events
+from qtest.triage.model.results import Outcome, Try
+from qtest.triage.readers.journal import read_journal
+from qtest.triage.readers.junit import read_junit
+from qtest.triage.render.junit import write_junit
 
 # Busy rather than asleep, so that CPU time shows the share of the overhead on a loaded machine too.
 _SUITE = """

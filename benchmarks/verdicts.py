@@ -13,10 +13,11 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
 from benchmarks.figure import Figure, data_folder
-from triage.assess import assess
-from triage.history import History, open_history
-from triage.records import Error, Job, Outcome, Results, Run, Try
-from triage.report import Status
+from qtest.triage.assess import assess
+from qtest.triage.history import History, open_history
+from qtest.triage.model.report import Status
+from qtest.triage.model.results import Error, Outcome, Results, Try
+from qtest.triage.model.run import Job, Run
 
 BURST, TRIES, RERUNS = 0.44, 3, 2
 HEALTHY, TRUNK_RUNS, CHANGES = 50, 300, 60

@@ -1,8 +1,8 @@
 """Test generation with the names that torch gives, on the standard library alone."""
 
-from parametrize.decorators import decorateIf, parametrize, reparametrize, subtest
-from parametrize.errors import ParametrizeError
-from parametrize.instantiate import instantiate_parametrized_tests
+from qtest.parametrization.decorators import decorateIf, parametrize, reparametrize, subtest
+from qtest.parametrization.errors import ParametrizeError
+from qtest.parametrization.instantiate import instantiate_parametrized_tests
 
 __all__ = [
     "ParametrizeError",

@@ -6,9 +6,9 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
-from parametrize.isolation import isolated
-from parametrize.template import Arguments, Axis, Site, parametrizers
-from parametrize.wrapping import Test
+from qtest.parametrization.isolation import isolated
+from qtest.parametrization.template import Arguments, Axis, Site, parametrizers
+from qtest.parametrization.wrapping import Test
 
 # pytest's -k also matches the attribute names of a test, so this one holds no word that people search for.
 CASE = "__qtest__"

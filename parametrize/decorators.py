@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
-from parametrize.naming import default_names
-from parametrize.template import Arguments, Axis, Parametrizer, Row, Site
-from parametrize.wrapping import Decorator
+from qtest.parametrization.naming import default_names
+from qtest.parametrization.template import Arguments, Axis, Parametrizer, Row, Site
+from qtest.parametrization.wrapping import Decorator
 
 Adapter = Callable[[str, Arguments], Iterable[tuple[str, Arguments] | None] | None]
 

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
-from parametrize.case import CASE, Case, Target
-from parametrize.template import PARAMETRIZERS, Arguments, Row, parametrizers
-from parametrize.wrapping import Test, first_foreign, synchronous, wrap
+from qtest.parametrization.case import CASE, Case, Target
+from qtest.parametrization.template import PARAMETRIZERS, Arguments, Row, parametrizers
+from qtest.parametrization.wrapping import Test, first_foreign, synchronous, wrap
 
 
 class Family:

@@ -7,10 +7,10 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
-from parametrize.bulk import collector_paused
-from parametrize.case import PLAIN, Target
-from parametrize.errors import ParametrizeError
-from parametrize.family import Family
+from qtest.parametrization.bulk import collector_paused
+from qtest.parametrization.case import PLAIN, Target
+from qtest.parametrization.errors import ParametrizeError
+from qtest.parametrization.family import Family
 
 C = TypeVar("C", bound=type)
 

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Collection
 from typing import Any
 
-from parametrize.template import Arguments
+from qtest.parametrization.template import Arguments
 
 
 def isolated(arguments: Arguments, shared: Collection[str] = ()) -> Arguments:

@@ -7,8 +7,8 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self, TypeVar, cast
 
-from parametrize.errors import ParametrizeError
-from parametrize.wrapping import Decorator, Test, wrap
+from qtest.parametrization.errors import ParametrizeError
+from qtest.parametrization.wrapping import Decorator, Test, wrap
 
 T = TypeVar("T")
 Arguments = dict[str, Any]

@@ -22,3 +22,6 @@ else:
         if name not in ("__all__", *api.__all__):
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(api, name)
+
+    def __dir__():
+        return list(import_module("qtest.api").__all__)

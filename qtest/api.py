@@ -1,7 +1,7 @@
 """The names that ``qtest`` exports. Importing them imports neither torch nor pytest."""
 
-from qtest.backends import Backend, register_backend
-from qtest.devices.conditions import (
+from qtest.generation.backends import Backend, register_backend
+from qtest.generation.devices.conditions import (
     deviceCountAtLeast,
     expectedFailure,
     expectedFailureCPU,
@@ -31,17 +31,27 @@ from qtest.devices.conditions import (
     skipXPU,
     skipXPUIf,
 )
-from qtest.devices.dtypes import dtypes, dtypesIfCPU, dtypesIfCUDA
-from qtest.devices.instantiate import instantiate_device_type_tests
-from qtest.devices.ops import OpDTypes, ops
-from qtest.per_backend import instantiate_backend_tests
-from qtest.running import label, rng, tier
-from qtest.testcase import TestCase, run_tests
+from qtest.generation.devices.dtypes import dtypes, dtypesIfCPU, dtypesIfCUDA
+from qtest.generation.devices.instantiate import instantiate_device_type_tests
+from qtest.generation.devices.ops import OpDTypes, ops
+from qtest.generation.per_backend import instantiate_backend_tests
+from qtest.generation.running import label, rng, tier
+from qtest.generation.testcase import TestCase, run_tests
+from qtest.parametrization import (
+    ParametrizeError,
+    decorateIf,
+    instantiate_parametrized_tests,
+    parametrize,
+    reparametrize,
+    subtest,
+)
 
 __all__ = [
     "Backend",
     "OpDTypes",
+    "ParametrizeError",
     "TestCase",
+    "decorateIf",
     "deviceCountAtLeast",
     "dtypes",
     "dtypesIfCPU",
@@ -54,6 +64,7 @@ __all__ = [
     "expectedFailureXPU",
     "instantiate_backend_tests",
     "instantiate_device_type_tests",
+    "instantiate_parametrized_tests",
     "label",
     "onlyAccelerator",
     "onlyCPU",
@@ -64,7 +75,9 @@ __all__ = [
     "onlyOn",
     "onlyXPU",
     "ops",
+    "parametrize",
     "register_backend",
+    "reparametrize",
     "rng",
     "run_tests",
     "skipCPUIf",
@@ -80,5 +93,6 @@ __all__ = [
     "skipXLA",
     "skipXPU",
     "skipXPUIf",
+    "subtest",
     "tier",
 ]

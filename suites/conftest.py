@@ -5,7 +5,7 @@ from importlib.util import find_spec
 
 import pytest
 
-from qtest.backends import INSTALL_TORCH
+from qtest.generation.backends import INSTALL_TORCH
 
 
 class Unavailable(pytest.Module):

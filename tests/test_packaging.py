@@ -1,9 +1,11 @@
 """The built wheel, and what importing our packages may bring along."""
 
 import ast
+import os
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -22,9 +24,8 @@ def imports_of(*packages):
 
 
 def test_parametrize_needs_only_the_standard_library():
-    assert {name.partition(".")[0] for name in imports_of("parametrize")} - sys.stdlib_module_names == {
-        "parametrize"
-    }
+    foreign = {name for name in imports_of("parametrize") if not name.startswith("qtest.parametrization.")}
+    assert {name.partition(".")[0] for name in foreign} <= sys.stdlib_module_names
 
 
 def test_nothing_imports_torchs_own_test_helpers():
@@ -48,10 +49,13 @@ def wheel(tmp_path_factory):
 
 
 def test_the_wheel_carries_the_suites_the_data_and_the_types(wheel):
-    files = (path for package in SHIPPED for path in (ROOT / package).rglob("*") if path.is_file())
-    expected = {path.relative_to(ROOT).as_posix() for path in files if "__pycache__" not in path.parts}
+    expected = {
+        Path(folder, name).relative_to(ROOT).as_posix()
+        for folder, _, names in os.walk(ROOT / "qtest", followlinks=True)
+        for name in names
+        if "__pycache__" not in folder
+    }
+    assert {"qtest/py.typed", "qtest/suites/conftest.py", "qtest/triage/logs/rules/ci.toml"} <= expected
     with zipfile.ZipFile(wheel) as zipped:
-        assert {name for name in zipped.namelist() if ".dist-info/" not in name} == expected | {
-            "pytest_qtest.py"
-        }
-    assert {f"{package}/py.typed" for package in ("parametrize", "qtest", "triage")} <= expected
+        shipped = {name for name in zipped.namelist() if ".dist-info/" not in name}
+    assert shipped == expected | {"parametrize/__init__.py", "parametrize/py.typed", "pytest_qtest.py"}

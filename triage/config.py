@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from triage.errors import InputError
+from qtest.triage.errors import InputError
 
 FILE_NAME = "qtest.toml"
 

@@ -21,6 +21,7 @@ import torch
 from benchmarks.figure import Figure
 from benchmarks.kernel_faults.equivalent import is_equivalent
 from benchmarks.kernel_faults.faults import Fault, faults_for, named
+from qtest.catalog.operators import all_operators
 from qtest.defects import ENGINES, isolated
 from qtest.defects.isolation import Worker
 from qtest.operators import Operator
@@ -29,7 +30,6 @@ from qtest.operators.census import Trace
 from qtest.operators.execution import execute
 from qtest.operators.judge import Judge
 from qtest.operators.program import program
-from qtest.operators.tables import all_operators
 
 
 @dataclass(frozen=True)

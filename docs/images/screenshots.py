@@ -18,15 +18,16 @@ from msgspec.structs import replace
 from PIL import Image
 from playwright.sync_api import sync_playwright
 
-from triage.assess import assess
-from triage.config import Config
-from triage.github.comment import Draft
-from triage.github.settings import Settings
-from triage.logs import explain
-from triage.readers.folder import read_folder
-from triage.readers.inputs import merge
-from triage.records import Job, Results
-from triage.render import html
+from qtest.triage.assess import assess
+from qtest.triage.config import Config
+from qtest.triage.github.comment import Draft
+from qtest.triage.github.settings import Settings
+from qtest.triage.logs import explain
+from qtest.triage.model.results import Results
+from qtest.triage.model.run import Job
+from qtest.triage.readers.folder import read_folder
+from qtest.triage.readers.inputs import merge
+from qtest.triage.render import html
 
 HERE = Path(__file__).parent
 SUITES = [f"suites/ops/test_{name}.py" for name in ("linear", "dynamic_linear", "matmul", "special_linear")]

@@ -6,11 +6,12 @@ from typing import Any
 
 import click
 
-from triage.errors import InputError
+from qtest.triage.errors import InputError
 
 # The summaries stand here so that ``qtest --help`` imports no subcommand.
 COMMANDS = {
     "run": "Run tests, write a run folder and print its triage.",
+    "rerun": "Run the blocking failures of a run folder again.",
     "plan": "Freeze one shard plan for all hosts.",
     "triage": "Judge run folders, JUnit reports and logs.",
     "explain": "Find the line that explains each failed log.",
@@ -18,6 +19,7 @@ COMMANDS = {
     "history": "Show flaky, slow and broken tests, or prune old runs.",
     "quarantine": "Propose quarantine additions and releases.",
     "bot": "Triage a pull request and keep its one comment current.",
+    "check": "Check a quantized model, and rank its layers by the accuracy they cost.",
     "defects": "Replay each known torch defect on the installed torch.",
     "doctor": "Show torch, engines, CPU features and optional parts.",
 }

@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from qtest.cli.options import HISTORY_HELP
-from triage.errors import InputError
+from qtest.triage.errors import InputError
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
@@ -49,11 +49,11 @@ def command(
 
     The token comes from GITHUB_TOKEN or GH_TOKEN. The exit code is 0 whatever the verdict.
     """
-    from triage.github.api import Api
-    from triage.github.bot import Bot
-    from triage.github.client import Client
-    from triage.github.project import load_project
-    from triage.history import open_history
+    from qtest.triage.github.api import Api
+    from qtest.triage.github.bot import Bot
+    from qtest.triage.github.client import Client
+    from qtest.triage.github.project import load_project
+    from qtest.triage.history import open_history
 
     if not re.fullmatch(r"[\w-]+/[\w.-]+", repo, re.ASCII):
         raise InputError(f"the repository {repo!r} is not like OWNER/NAME")
@@ -87,7 +87,7 @@ def _token() -> str:
 
 
 def _commit(sha: str | None) -> str:
-    from triage.github.event import commit_of
+    from qtest.triage.github.event import commit_of
 
     if not sha and (event := os.environ.get("GITHUB_EVENT_PATH")):
         sha = commit_of(Path(event))

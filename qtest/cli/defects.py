@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from qtest.backends import INSTALL_TORCH
 from qtest.defects import Defect, catalog
-from triage.errors import InputError
+from qtest.generation.backends import INSTALL_TORCH
+from qtest.triage.errors import InputError
 
 if TYPE_CHECKING:
     from qtest.defects.survey import Survey

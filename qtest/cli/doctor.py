@@ -8,12 +8,12 @@ from pathlib import Path
 
 import click
 
-from qtest.backends import INSTALL_TORCH, REGISTRY
+from qtest.generation.backends import INSTALL_TORCH, REGISTRY
 from qtest.graph.availability import FLOWS
 
 Line = tuple[str, str]
 
-IMPORT_NAMES = ("qtest", "parametrize", "triage", "suites")
+IMPORT_NAMES = ("qtest", "parametrize")
 OPTIONAL = {"numpy": INSTALL_TORCH, "torchao": INSTALL_TORCH, "psycopg": "pip install 'qtest[postgres]'"}
 # The instruction sets that decide which int8 kernel runs, and whether it can saturate.
 CPU_FEATURES = ("avx2", "avx512f", "avx512_vnni", "avx_vnni", "amx_int8", "asimd", "asimddp", "i8mm", "sve")

@@ -7,12 +7,12 @@ from tempfile import TemporaryDirectory
 
 import click
 
-from triage.config import load_config
-from triage.errors import InputError
-from triage.logs import explain
-from triage.logs.output import as_json, as_text, unreadable_as_json
-from triage.logs.rules import user_rules
-from triage.readers.inputs import Found
+from qtest.triage.config import load_config
+from qtest.triage.errors import InputError
+from qtest.triage.logs import explain
+from qtest.triage.logs.output import as_json, as_text, unreadable_as_json
+from qtest.triage.logs.rules import user_rules
+from qtest.triage.readers.inputs import Found
 
 
 @click.command()

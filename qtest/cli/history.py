@@ -7,10 +7,10 @@ import click
 import msgspec
 
 from qtest.cli.options import HISTORY_HELP, open_recorded, warn
-from triage.errors import InputError
-from triage.history import trends
-from triage.render.terminal import plain
-from triage.wording import count, listing, short
+from qtest.triage.errors import InputError
+from qtest.triage.history import trends
+from qtest.triage.render.terminal import plain
+from qtest.triage.wording import count, listing, short
 
 
 class Overview(msgspec.Struct):

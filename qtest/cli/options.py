@@ -6,14 +6,14 @@ from pathlib import Path
 
 import click
 
-from triage.assess import assess
-from triage.config import load_config
-from triage.errors import InputError
-from triage.history import History, open_history
-from triage.readers.inputs import read_inputs
-from triage.render import render
-from triage.report import Report
-from triage.reviewed import reviewed_settings
+from qtest.triage.assess import assess
+from qtest.triage.assess.reviewed import reviewed_settings
+from qtest.triage.config import load_config
+from qtest.triage.errors import InputError
+from qtest.triage.history import History, open_history
+from qtest.triage.model.report import Report
+from qtest.triage.readers.inputs import read_inputs
+from qtest.triage.render import render
 
 HISTORY_HELP = "Trunk's past runs: a folder or a database URL."
 

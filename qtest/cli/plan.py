@@ -12,11 +12,10 @@ from qtest.runner.balance import Load, balance
 from qtest.runner.estimates import estimate
 from qtest.runner.provenance import default_config
 from qtest.runner.supervisor import collect
-from triage.errors import InputError
-from triage.history import History, open_history
-from triage.readers.journal import MAX_SHARDS
-from triage.readers.plan import SCHEMA, Plan, write_plan
-from triage.records import Results
+from qtest.triage.errors import InputError
+from qtest.triage.formats.plan import MAX_SHARDS, SCHEMA, Plan, write_plan
+from qtest.triage.history import History, open_history
+from qtest.triage.model.results import Results
 
 
 @click.command(cls=PytestCommand)

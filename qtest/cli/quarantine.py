@@ -6,9 +6,9 @@ import click
 import msgspec
 
 from qtest.cli.options import HISTORY_HELP, open_recorded, warn
-from triage.history.proposals import additions, releases
-from triage.quarantine import FILE_NAME, load_quarantine
-from triage.render.terminal import plain
+from qtest.triage.assess.proposals import additions, releases
+from qtest.triage.assess.quarantine import FILE_NAME, load_quarantine
+from qtest.triage.render.terminal import plain
 
 
 @click.command()

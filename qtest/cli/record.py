@@ -8,15 +8,16 @@ from pathlib import Path
 import click
 
 from qtest.cli.options import HISTORY_HELP
-from triage.config import load_config
-from triage.errors import InputError
-from triage.history import History, open_history
-from triage.readers.folder import RUN_FILE, read_folder, read_run_file
-from triage.readers.inputs import find_inputs
-from triage.readers.merging import separate_runs
-from triage.records import Run
-from triage.render.terminal import plain
-from triage.wording import short
+from qtest.triage.config import load_config
+from qtest.triage.errors import InputError
+from qtest.triage.formats.run_file import RUN_FILE, read_run_file
+from qtest.triage.history import History, open_history
+from qtest.triage.model.run import Run
+from qtest.triage.readers.folder import read_folder
+from qtest.triage.readers.inputs import find_inputs
+from qtest.triage.readers.merging import separate_runs
+from qtest.triage.render.terminal import plain
+from qtest.triage.wording import short
 
 
 @click.command()

@@ -12,19 +12,19 @@ import click
 
 from qtest.cli.options import HISTORY_HELP, judge, show
 from qtest.cli.pytest_command import CONFIG_HELP, PytestCommand
+from qtest.protocol.instructions import Selection
 from qtest.runner.ci import read_ci
-from qtest.runner.instructions import Selection
 from qtest.runner.progress import Progress
 from qtest.runner.provenance import Stated, default_config, describe_run
 from qtest.runner.request import read_request
 from qtest.runner.run_folder import REPORT, RunFolder, default_path
 from qtest.runner.supervisor import DEFAULT_RETRIES, DEFAULT_TIMEOUT, Limits, supervise
-from triage.config import load_config
-from triage.errors import InputError
-from triage.history import open_history
-from triage.quarantine import load_quarantine
-from triage.readers.folder import JobEntry
-from triage.render import FORMATS, render
+from qtest.triage.assess.quarantine import load_quarantine
+from qtest.triage.config import load_config
+from qtest.triage.errors import InputError
+from qtest.triage.formats.run_file import JobEntry
+from qtest.triage.history import open_history
+from qtest.triage.render import FORMATS, render
 
 _SECONDS = click.FloatRange(0, 10**7)
 

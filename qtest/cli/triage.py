@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from qtest.cli.options import HISTORY_HELP, judge, show
-from triage.render import FORMATS
+from qtest.triage.render import FORMATS
 
 
 @click.command()

@@ -8,9 +8,9 @@ import pytest
 import torch
 
 import qtest
-from parametrize import parametrize, subtest
 from qtest.defects.record import Defect
 from qtest.defects.replay import Status, replay
+from qtest.parametrization import parametrize, subtest
 
 
 class FixedDefect(UserWarning):

@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 from functools import cache
 
 from qtest.defects import Defect, Wrong, catalog
-from qtest.defects.passes.checks import NOISE
+from qtest.graph.symptoms import NOISE
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,14 @@ import pytest
 import torch
 
 import qtest
-from parametrize import parametrize
-from qtest.backends import Backend
 from qtest.defects.isolation import Worker
+from qtest.generation.backends import Backend
 from qtest.operators.axes import Axes
 from qtest.operators.execution import execute
 from qtest.operators.judge import Judge, Kernels
 from qtest.operators.message import failure_message
 from qtest.operators.record import Operator
+from qtest.parametrization import parametrize
 
 Suite = TypeVar("Suite", bound=type)
 

@@ -7,9 +7,9 @@ from typing import Any
 import pytest
 
 from pytest_qtest import CURRENT_ITEM
-from qtest import running
-from qtest.backends import REGISTRY, Backend
-from qtest.per_backend import backend_of, missing_message, running_on
+from qtest.generation import running
+from qtest.generation.backends import REGISTRY, Backend
+from qtest.generation.per_backend import backend_of, missing_message, running_on
 from qtest.plugin.selection import requests
 
 _BACKEND = pytest.StashKey[Backend]()

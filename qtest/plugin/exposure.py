@@ -6,10 +6,10 @@ from typing import Any
 
 import pytest
 
-from parametrize import ParametrizeError
-from parametrize.case import PLAIN
-from parametrize.family import Family
-from parametrize.instantiate import Pending, Record, records
+from qtest.parametrization import ParametrizeError
+from qtest.parametrization.case import PLAIN
+from qtest.parametrization.family import Family
+from qtest.parametrization.instantiate import Pending, Record, records
 from qtest.plugin.selection import selected
 
 _TEMPLATE_OF = pytest.StashKey[dict[str, str]]()

@@ -8,11 +8,11 @@ from typing import Any, TypeGuard
 
 import pytest
 
-from parametrize import ParametrizeError, instantiate_parametrized_tests
-from parametrize.bulk import collector_paused
-from parametrize.case import case_of, shared_signature
-from parametrize.template import parametrizers
-from parametrize.wrapping import synchronous, wrap
+from qtest.parametrization import ParametrizeError, instantiate_parametrized_tests
+from qtest.parametrization.bulk import collector_paused
+from qtest.parametrization.case import case_of, shared_signature
+from qtest.parametrization.template import parametrizers
+from qtest.parametrization.wrapping import synchronous, wrap
 from qtest.plugin.exposure import function_cases, selected_cases_only
 
 Nodes = list[pytest.Item | pytest.Collector]

@@ -12,9 +12,9 @@ import pytest
 from qtest.plugin import naming, sharding
 from qtest.plugin.naming import name_of, writable
 from qtest.plugin.tries import MAX_MESSAGE, OpenTry, clip, error_of, output_of, skip_reason
-from qtest.runner.journal import Emit
-from triage.readers.journal import events
-from triage.records import Error, Outcome, Try
+from qtest.protocol.journal import Emit
+from qtest.triage.formats import events
+from qtest.triage.model.results import Error, Outcome, Try
 
 INNERMOST_FRAMES = 6
 

@@ -7,8 +7,8 @@ from typing import Any
 import pytest
 
 from qtest.plugin.naming import name_of
-from qtest.runner.journal import Emit
-from triage.readers.journal import events
+from qtest.protocol.journal import Emit
+from qtest.triage.formats import events
 
 State = dict[str, object]
 

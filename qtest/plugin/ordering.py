@@ -8,8 +8,8 @@ import pytest
 
 from qtest.plugin.naming import name_of, writable
 from qtest.plugin.selection import add_filter
-from qtest.runner.instructions import Selection
-from qtest.runner.partition import stems
+from qtest.protocol.instructions import Selection
+from qtest.protocol.partition import stems
 
 
 class Ordering:

@@ -9,11 +9,11 @@ import pytest
 
 from qtest.plugin.naming import name_of, writable
 from qtest.plugin.selection import add_filter
-from qtest.runner.partition import Partition, parse_shard
-from triage.errors import InputError
-from triage.readers.plan import read_plan
-from triage.records import Shard
-from triage.wording import listing
+from qtest.protocol.partition import Partition, parse_shard
+from qtest.triage.errors import InputError
+from qtest.triage.formats.plan import read_plan
+from qtest.triage.model.results import Shard
+from qtest.triage.wording import listing
 
 PARTITION = pytest.StashKey[Partition]()
 _SAW_TESTS = pytest.StashKey[bool]()

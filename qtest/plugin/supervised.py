@@ -14,9 +14,9 @@ from qtest.plugin.leaks import Leaks
 from qtest.plugin.ordering import Ordering
 from qtest.plugin.watchdog import OwnTimeouts, Watchdog
 from qtest.plugin.workers import Workers, choose_workers
-from qtest.runner.instructions import VARIABLE, Instructions
-from qtest.runner.journal import Emit, append_to, encode
-from triage.readers.journal import events
+from qtest.protocol.instructions import VARIABLE, Instructions
+from qtest.protocol.journal import Emit, append_to, encode
+from qtest.triage.formats import events
 
 pytest_plugins = ["qtest.plugin.naming"]
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 import pytest
 
 from qtest.plugin.naming import writable
-from triage.readers.journal import events
-from triage.records import Error, Outcome, Try
+from qtest.triage.formats import events
+from qtest.triage.model.results import Error, Outcome, Try
 
 LABELS = ("backend", "op", "known_defect")
 MAX_MESSAGE = 4_000

@@ -12,9 +12,9 @@ from typing import Any
 
 import pytest
 
-from qtest.runner.instructions import Instructions
-from qtest.runner.journal import Emit
-from triage.readers.journal import events
+from qtest.protocol.instructions import Instructions
+from qtest.protocol.journal import Emit
+from qtest.triage.formats import events
 
 _REMOTE_MARGIN = 1.0
 """Lets the supervisor's clock run out first, so that it knows the death for a timeout."""

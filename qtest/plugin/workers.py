@@ -9,9 +9,9 @@ from typing import Any
 import msgspec
 import pytest
 
-from qtest.runner.instructions import Instructions
-from qtest.runner.journal import Emit
-from triage.readers.journal import events
+from qtest.protocol.instructions import Instructions
+from qtest.protocol.journal import Emit
+from qtest.triage.formats import events
 
 EXIT_SECONDS = 5.0
 _SAFE_MODES = ("no", "load", "worksteal")

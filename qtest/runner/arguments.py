@@ -10,11 +10,11 @@ from importlib.util import find_spec
 from itertools import pairwise
 from pathlib import Path
 
-from qtest.backends import INSTALL_TORCH
-from qtest.running import fresh_seed
-from triage.errors import InputError
+from qtest.generation.backends import INSTALL_TORCH
+from qtest.generation.running import fresh_seed
+from qtest.triage.errors import InputError
 
-SUITES = Path(__file__).resolve().parents[2] / "suites"
+SUITES = (Path(__file__).parents[1] / "suites").resolve()
 MAX_DEFAULT_WORKERS = 16
 MAX_WORKERS_FOR_KEYWORD = 4
 

@@ -1,17 +1,9 @@
 """What git knows about the working tree. Outside a repository, every answer is empty."""
 
-import subprocess
+from qtest.triage.git import git
 
 MAX_ANCESTORS = 100
 _TRUNK_NAMES = ("origin/HEAD", "origin/main", "origin/master", "main", "master")
-
-
-def git(*arguments: str) -> str:
-    try:
-        done = subprocess.run(["git", "--no-optional-locks", *arguments], capture_output=True, check=True)
-    except (OSError, subprocess.CalledProcessError):
-        return ""
-    return done.stdout.decode("utf-8", "replace").rstrip("\n")
 
 
 def resolve(name: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
 
-from triage.ids import bare_name, file_of, split
+from qtest.triage.model.ids import bare_name, file_of, split
 
 Samples = Mapping[str, Sequence[float]]
 

@@ -5,12 +5,12 @@ from time import monotonic
 
 from msgspec.structs import replace
 
-from qtest.runner.instructions import Selection
-from qtest.runner.journal import Journal
+from qtest.protocol.instructions import Selection
+from qtest.protocol.journal import Journal
 from qtest.runner.monitor import USAGE_ERROR, Ending
 from qtest.runner.sessions import Sessions
-from triage.readers.journal import events
-from triage.records import Error
+from qtest.triage.formats import events
+from qtest.triage.model.results import Error
 
 _PASSED, _FAILED, _INTERRUPTED, _NO_TESTS = 0, 1, 2, 5
 """pytest's exit statuses."""

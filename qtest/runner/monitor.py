@@ -4,12 +4,12 @@ import signal
 from dataclasses import dataclass, field
 from time import monotonic
 
-from qtest.runner.instructions import Instructions
-from qtest.runner.journal import Journal
+from qtest.protocol.instructions import Instructions
+from qtest.protocol.journal import Journal
 from qtest.runner.processes import send
 from qtest.runner.remains import Remains
-from triage.readers.journal import events
-from triage.records import Error, Outcome, Try
+from qtest.triage.formats import events
+from qtest.triage.model.results import Error, Outcome, Try
 
 USAGE_ERROR = 4
 """pytest's exit status."""

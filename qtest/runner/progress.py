@@ -6,9 +6,9 @@ from contextlib import suppress
 from time import monotonic
 from typing import TextIO
 
-from triage.readers.journal import events
-from triage.records import Outcome
-from triage.wording import count
+from qtest.triage.formats import events
+from qtest.triage.model.results import Outcome
+from qtest.triage.wording import count
 
 MAX_FAILURE_LINES = 50
 TERMINAL_INTERVAL = 0.1

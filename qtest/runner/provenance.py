@@ -10,8 +10,9 @@ from importlib import metadata
 
 from qtest.runner import checkout
 from qtest.runner.ci import UNNUMBERED, CiJob
-from triage.errors import InputError
-from triage.readers.folder import RunFile
+from qtest.triage.errors import InputError
+from qtest.triage.formats.run_file import RunFile
+from qtest.triage.git import git
 
 UNKNOWN_COMMIT = "unknown"
 
@@ -72,12 +73,11 @@ def _base(stated: Stated, ci: CiJob, head: str, branch: str) -> str:
     if ci.head and (merged := checkout.parents(head))[1:] == [ci.head]:
         return merged[0]
     if tip := checkout.trunk_tip(ci.trunk_branch):
-        return checkout.git("merge-base", tip, head)
+        return git("merge-base", tip, head)
     # A repository of one branch and no remote has no other candidate for its trunk.
     is_alone = (
         branch
-        and checkout.git("for-each-ref", "--format=%(refname)", "refs/heads", "refs/remotes")
-        == f"refs/heads/{branch}"
+        and git("for-each-ref", "--format=%(refname)", "refs/heads", "refs/remotes") == f"refs/heads/{branch}"
     )
     return head if is_alone else ""
 

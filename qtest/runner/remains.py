@@ -6,8 +6,8 @@ import signal
 import socket
 from contextlib import suppress
 
-from qtest.runner.instructions import Instructions
-from triage.records import Error
+from qtest.protocol.instructions import Instructions
+from qtest.triage.model.results import Error
 
 MAX_BYTES = 32_000
 _MACHINERY = re.compile(

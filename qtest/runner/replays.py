@@ -8,16 +8,16 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
+from qtest.protocol.instructions import Selection
+from qtest.protocol.journal import Journal
 from qtest.runner.bisection import Bisection, Erratic, Steps
 from qtest.runner.budget import Budget
 from qtest.runner.first_pass import FirstPass
-from qtest.runner.instructions import Selection
-from qtest.runner.journal import Journal
 from qtest.runner.retries import worker_of
-from triage.ids import file_of
-from triage.readers.journal import events
-from triage.readers.journal.ledger import Ledger
-from triage.records import Outcome, still_fails
+from qtest.triage.formats import events
+from qtest.triage.model.ids import file_of
+from qtest.triage.model.results import Outcome, still_fails
+from qtest.triage.readers.journal.ledger import Ledger
 
 MAX_NAMED = 200
 """Of a search that was cut short, only the nearest candidates are kept."""

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from qtest.protocol.partition import parse_shard
 from qtest.runner.arguments import Arguments
-from qtest.runner.partition import parse_shard
-from triage.readers.plan import read_plan
-from triage.records import Shard
+from qtest.triage.formats.plan import read_plan
+from qtest.triage.model.results import Shard
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby
 
+from qtest.protocol.instructions import Selection
 from qtest.runner.budget import Budget
 from qtest.runner.first_pass import FirstPass
-from qtest.runner.instructions import Selection
-from triage.ids import file_of
-from triage.records import still_fails
+from qtest.triage.model.ids import file_of
+from qtest.triage.model.results import still_fails
 
 MAX_ALONE = 8
 """With up to this many failures, the last retry of each gets a process to itself."""

@@ -4,12 +4,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from qtest.runner.journal import Journal
+from qtest.protocol.journal import Journal
 from qtest.runner.provenance import unique_name
-from triage.errors import InputError
-from triage.readers.folder import RUN_FILE, JobEntry, RunFile, write_run_file
-from triage.records import Shard, still_fails
-from triage.render.junit import write_junit
+from qtest.triage.errors import InputError
+from qtest.triage.formats.run_file import RUN_FILE, JobEntry, RunFile, write_run_file
+from qtest.triage.model.results import Shard, still_fails
+from qtest.triage.render.junit import write_junit
 
 DEFAULT_PARENT = Path("qtest-runs")
 JOURNAL, REPLAYS, LOG, JUNIT, REPORT = (

@@ -12,8 +12,8 @@ from time import monotonic, sleep
 
 import msgspec
 
-from qtest.runner.instructions import VARIABLE, Instructions, Selection
-from qtest.runner.journal import Emit, Journal
+from qtest.protocol.instructions import VARIABLE, Instructions, Selection
+from qtest.protocol.journal import Emit, Journal
 from qtest.runner.monitor import Ending, Monitor, Process
 from qtest.runner.processes import Interrupt, guarded, send
 from qtest.runner.remains import Remains

@@ -7,12 +7,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from qtest.protocol.instructions import Selection
+from qtest.protocol.journal import Journal
 from qtest.runner import budget
 from qtest.runner.arguments import Arguments
 from qtest.runner.budget import Budget
 from qtest.runner.first_pass import FirstPass
-from qtest.runner.instructions import Selection
-from qtest.runner.journal import Journal
 from qtest.runner.processes import Interrupt
 from qtest.runner.progress import Progress
 from qtest.runner.replays import Replays
@@ -20,9 +20,10 @@ from qtest.runner.request import Request
 from qtest.runner.retries import Retries
 from qtest.runner.run_folder import LOG, REPLAYS, RunFolder
 from qtest.runner.sessions import Sessions, hash_seed
-from triage.errors import InputError
-from triage.readers.journal import cut_short, events
-from triage.records import Results, still_fails
+from qtest.triage.errors import InputError
+from qtest.triage.formats import events
+from qtest.triage.model.results import Results, still_fails
+from qtest.triage.readers.journal import cut_short
 
 DEFAULT_TIMEOUT = 900.0
 DEFAULT_RETRIES = 2

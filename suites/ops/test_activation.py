@@ -1,5 +1,5 @@
+from qtest.catalog.operators import activation
 from qtest.operators.suite import instantiate_operator_tests
-from qtest.operators.tables import activation
 
 
 @instantiate_operator_tests(activation.OPERATORS)

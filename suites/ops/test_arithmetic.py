@@ -1,5 +1,5 @@
+from qtest.catalog.operators import arithmetic
 from qtest.operators.suite import instantiate_operator_tests
-from qtest.operators.tables import arithmetic
 
 
 @instantiate_operator_tests(arithmetic.OPERATORS)

@@ -1,5 +1,5 @@
+from qtest.catalog.operators import bits
 from qtest.operators.suite import instantiate_operator_tests
-from qtest.operators.tables import bits
 
 
 @instantiate_operator_tests(bits.OPERATORS)

@@ -3,8 +3,8 @@
 from importlib import import_module
 
 from qtest import instantiate_backend_tests
+from qtest.catalog.operators import all_operators, families
 from qtest.operators.census import NAMESPACES, listed, reached
-from qtest.operators.tables import all_operators, families
 
 # The other engines have no float16 packing. An operator with a record says such things in `backends`.
 PACKED_BY_FBGEMM_ALONE = {"quantized::linear_prepack_fp16", "quantized::make_quantized_cell_params_fp16"}

@@ -1,5 +1,5 @@
+from qtest.catalog.operators import comparison
 from qtest.operators.suite import instantiate_operator_tests
-from qtest.operators.tables import comparison
 
 
 @instantiate_operator_tests(comparison.OPERATORS)

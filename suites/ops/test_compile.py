@@ -3,12 +3,12 @@
 import pytest
 
 import qtest
-from parametrize import parametrize
+from qtest import parametrize
+from qtest.catalog.operators.decomposed import CONVERSION
+from qtest.catalog.operators.quantize import COMPILED
 from qtest.defects.isolation import Worker
 from qtest.operators.execution import execute
 from qtest.operators.suite import check
-from qtest.operators.tables.decomposed import CONVERSION
-from qtest.operators.tables.quantize import COMPILED
 
 
 # Tracing does not depend on the engine, and takes seconds.

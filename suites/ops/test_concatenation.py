@@ -1,5 +1,5 @@
+from qtest.catalog.operators import concatenation
 from qtest.operators.suite import instantiate_operator_tests
-from qtest.operators.tables import concatenation
 
 
 @instantiate_operator_tests(concatenation.OPERATORS)

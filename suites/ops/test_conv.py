@@ -1,5 +1,5 @@
+from qtest.catalog.operators import conv
 from qtest.operators.suite import instantiate_operator_tests
-from qtest.operators.tables import conv
 
 
 @instantiate_operator_tests(conv.OPERATORS)

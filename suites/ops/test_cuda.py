@@ -4,8 +4,9 @@ import pytest
 import torch
 
 import qtest
-from parametrize import parametrize
-from qtest.operators.devices import cuda_records, faults_on, kernels_on
+from qtest import parametrize
+from qtest.catalog.cuda import cuda_records
+from qtest.operators.devices import faults_on, kernels_on
 from qtest.operators.message import failure_message
 
 

@@ -1,5 +1,5 @@
+from qtest.catalog.operators import decomposed
 from qtest.operators.suite import instantiate_operator_tests
-from qtest.operators.tables import decomposed
 
 
 @instantiate_operator_tests(decomposed.OPERATORS)

@@ -1,5 +1,5 @@
+from qtest.catalog.operators import dynamic_conv
 from qtest.operators.suite import instantiate_operator_tests
-from qtest.operators.tables import dynamic_conv
 
 
 @instantiate_operator_tests(dynamic_conv.OPERATORS)

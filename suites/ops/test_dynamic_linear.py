@@ -1,5 +1,5 @@
+from qtest.catalog.operators import dynamic_linear
 from qtest.operators.suite import instantiate_operator_tests
-from qtest.operators.tables import dynamic_linear
 
 
 @instantiate_operator_tests(dynamic_linear.OPERATORS)

@@ -1,5 +1,5 @@
+from qtest.catalog.operators import embedding
 from qtest.operators.suite import instantiate_operator_tests
-from qtest.operators.tables import embedding
 
 
 @instantiate_operator_tests(embedding.OPERATORS)

@@ -1,5 +1,5 @@
+from qtest.catalog.operators import fake_quantize
 from qtest.operators.suite import instantiate_operator_tests
-from qtest.operators.tables import fake_quantize
 
 
 @instantiate_operator_tests(fake_quantize.OPERATORS)

@@ -1,5 +1,5 @@
+from qtest.catalog.operators import fused_fake_quantize
 from qtest.operators.suite import instantiate_operator_tests
-from qtest.operators.tables import fused_fake_quantize
 
 
 @instantiate_operator_tests(fused_fake_quantize.OPERATORS)

@@ -1,5 +1,5 @@
+from qtest.catalog.operators import indexing
 from qtest.operators.suite import instantiate_operator_tests
-from qtest.operators.tables import indexing
 
 
 @instantiate_operator_tests(indexing.OPERATORS)

@@ -1,5 +1,5 @@
+from qtest.catalog.operators import linear
 from qtest.operators.suite import instantiate_operator_tests
-from qtest.operators.tables import linear
 
 
 @instantiate_operator_tests(linear.OPERATORS)

@@ -1,5 +1,5 @@
+from qtest.catalog.operators import matmul
 from qtest.operators.suite import instantiate_operator_tests
-from qtest.operators.tables import matmul
 
 
 @instantiate_operator_tests(matmul.OPERATORS)

@@ -1,5 +1,5 @@
+from qtest.catalog.operators import modules, recurrent_modules
 from qtest.operators.suite import instantiate_operator_tests
-from qtest.operators.tables import modules
 
 
 @instantiate_operator_tests(modules.STATIC)
@@ -7,11 +7,11 @@ class TestStaticQuantizedModule:
     pass
 
 
-@instantiate_operator_tests(modules.DYNAMIC)
+@instantiate_operator_tests([*modules.DYNAMIC, *recurrent_modules.DYNAMIC])
 class TestDynamicQuantizedModule:
     pass
 
 
-@instantiate_operator_tests(modules.REFERENCE)
+@instantiate_operator_tests([*modules.REFERENCE, *recurrent_modules.REFERENCE])
 class TestReferenceQuantizedModule:
     pass

@@ -1,5 +1,5 @@
+from qtest.catalog.operators import onednn
 from qtest.operators.suite import instantiate_operator_tests
-from qtest.operators.tables import onednn
 
 
 @instantiate_operator_tests(onednn.OPERATORS)

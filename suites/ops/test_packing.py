@@ -1,5 +1,5 @@
+from qtest.catalog.operators import packing
 from qtest.operators.suite import instantiate_operator_tests
-from qtest.operators.tables import packing
 
 
 @instantiate_operator_tests(packing.OPERATORS)

@@ -1,5 +1,5 @@
+from qtest.catalog.operators import pooling
 from qtest.operators.suite import instantiate_operator_tests
-from qtest.operators.tables import pooling
 
 
 @instantiate_operator_tests(pooling.OPERATORS)

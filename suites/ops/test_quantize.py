@@ -1,5 +1,5 @@
+from qtest.catalog.operators import quantize
 from qtest.operators.suite import instantiate_operator_tests
-from qtest.operators.tables import quantize
 
 
 @instantiate_operator_tests(quantize.OPERATORS)

@@ -1,5 +1,5 @@
+from qtest.catalog.operators import recurrent
 from qtest.operators.suite import instantiate_operator_tests
-from qtest.operators.tables import recurrent
 
 
 @instantiate_operator_tests(recurrent.OPERATORS)

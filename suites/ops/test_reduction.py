@@ -1,5 +1,5 @@
+from qtest.catalog.operators import reduction
 from qtest.operators.suite import instantiate_operator_tests
-from qtest.operators.tables import reduction
 
 
 @instantiate_operator_tests(reduction.OPERATORS)

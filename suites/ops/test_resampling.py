@@ -1,5 +1,5 @@
+from qtest.catalog.operators import resampling
 from qtest.operators.suite import instantiate_operator_tests
-from qtest.operators.tables import resampling
 
 
 @instantiate_operator_tests(resampling.OPERATORS)

@@ -1,5 +1,5 @@
+from qtest.catalog.operators import shape
 from qtest.operators.suite import instantiate_operator_tests
-from qtest.operators.tables import shape
 
 
 @instantiate_operator_tests(shape.OPERATORS)

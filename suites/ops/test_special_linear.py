@@ -1,5 +1,5 @@
+from qtest.catalog.operators import special_linear
 from qtest.operators.suite import instantiate_operator_tests
-from qtest.operators.tables import special_linear
 
 
 @instantiate_operator_tests(special_linear.OPERATORS)

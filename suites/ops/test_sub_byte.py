@@ -1,5 +1,5 @@
+from qtest.catalog.operators import sub_byte
 from qtest.operators.suite import instantiate_operator_tests
-from qtest.operators.tables import sub_byte
 
 
 @instantiate_operator_tests(sub_byte.OPERATORS)

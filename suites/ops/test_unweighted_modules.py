@@ -1,5 +1,5 @@
+from qtest.catalog.operators import unweighted_modules
 from qtest.operators.suite import instantiate_operator_tests
-from qtest.operators.tables import unweighted_modules
 
 
 @instantiate_operator_tests(unweighted_modules.OPERATORS)

@@ -3,8 +3,7 @@
 import numpy as np
 import torch
 
-from parametrize import parametrize, subtest
-from qtest import rng
+from qtest import parametrize, rng, subtest
 
 
 def cases(arguments, /, **table):

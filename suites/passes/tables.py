@@ -1,9 +1,9 @@
 """Crosses the tables of `qtest.graph` with a flow, as test cases."""
 
-from parametrize import parametrize, subtest
-from qtest.graph.architectures import RECURRENT, TRANSFORMER
-from qtest.graph.operators import OPERATORS
-from qtest.graph.topologies import TOPOLOGIES
+from qtest import parametrize, subtest
+from qtest.catalog.models.architectures import RECURRENT, TRANSFORMER
+from qtest.catalog.models.layers import OPERATORS
+from qtest.catalog.models.topologies import TOPOLOGIES
 
 
 def _with_linear_layers(table):

@@ -10,9 +10,12 @@ from torch import nn
 from torch.ao.quantization import _correct_bias
 
 from qtest import instantiate_backend_tests
+from qtest.catalog.defects.passes.corrections import (
+    bias_correction_linear_rank,
+    qnnpack_bias_correction_ignored,
+)
 from qtest.defects import known
-from qtest.defects.passes.corrections import bias_correction_linear_rank, qnnpack_bias_correction_ignored
-from suites.passes.cases import cases
+from qtest.suites.passes.cases import cases
 
 pytestmark = pytest.mark.flow("eager", "numeric_suite")
 

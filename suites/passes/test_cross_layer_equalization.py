@@ -10,12 +10,12 @@ from torch import nn
 from torch.ao.nn import intrinsic
 from torch.ao.quantization import _equalize
 
-from parametrize import instantiate_parametrized_tests
+from qtest import instantiate_parametrized_tests
+from qtest.catalog.defects.passes.corrections import equalize_constant_channel
 from qtest.defects import known
-from qtest.defects.passes.corrections import equalize_constant_channel
 from qtest.graph.assertions import assert_preserves_float
 from qtest.reference.observers import by_channel
-from suites.passes.cases import cases
+from qtest.suites.passes.cases import cases
 
 pytestmark = pytest.mark.flow("eager")
 

@@ -8,9 +8,9 @@ import torch
 from torch.ao.quantization.fx._decomposed import quantized_decomposed_lib  # noqa: F401
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from parametrize import instantiate_parametrized_tests, parametrize
+from qtest import instantiate_parametrized_tests, parametrize
+from qtest.catalog.defects.passes.compatibility import per_token_meta_dtypes
 from qtest.defects import known
-from qtest.defects.passes.compatibility import per_token_meta_dtypes
 
 pytestmark = pytest.mark.flow("fx")
 

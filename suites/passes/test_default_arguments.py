@@ -9,7 +9,7 @@ from importlib import import_module
 
 import pytest
 
-from parametrize import instantiate_parametrized_tests, parametrize
+from qtest import instantiate_parametrized_tests, parametrize
 
 pytestmark = pytest.mark.flow("eager")
 

@@ -5,9 +5,8 @@ import torch
 import torch.nn.functional as F
 from torch.ao.nn.quantized import functional as qF
 
-from parametrize import parametrize
-from qtest import instantiate_backend_tests
-from suites.passes.cases import cases
+from qtest import instantiate_backend_tests, parametrize
+from qtest.suites.passes.cases import cases
 
 pytestmark = pytest.mark.flow("eager")
 

@@ -1,4 +1,4 @@
-from parametrize import instantiate_parametrized_tests
+from qtest import instantiate_parametrized_tests
 from qtest.defects import catalog
 from qtest.defects.suite import replay_test
 

@@ -11,9 +11,9 @@ from torch.ao.nn.sparse import quantized as sparse
 from torch.ao.nn.sparse.quantized.utils import LinearBlockSparsePattern
 
 from qtest import instantiate_backend_tests
+from qtest.catalog.defects.passes.sparse import sparse_dynamic_linear_state_dict, sparse_linear_state_dict
 from qtest.defects import known
-from qtest.defects.passes.sparse import sparse_dynamic_linear_state_dict, sparse_linear_state_dict
-from suites.passes.cases import cases
+from qtest.suites.passes.cases import cases
 
 pytestmark = pytest.mark.flow("eager")
 

@@ -60,11 +60,10 @@ def test_doctor_shows_engines_and_removed_flows(project):
     assert lines["torch"] == torch.__version__
     assert lines[torch.backends.quantized.engine] == "available"
     assert "is gone" in lines["define-by-run quantization"]
-    assert lines["parametrize"] == lines["triage"] == "ours"
+    assert lines["parametrize"] == lines["qtest"] == "ours"
 
 
 def test_doctor_works_without_torch_and_finds_taken_import_names(project):
-    project.write("suites/__init__.py", "")
     project.write("parametrize-0.1.dist-info/METADATA", "Name: parametrize\nVersion: 0.1\n")
     project.write("parametrize-0.1.dist-info/RECORD", "parametrize/__init__.py,,\n")
     project.write("parametrize-0.1.dist-info/top_level.txt", "parametrize\n")
@@ -73,4 +72,3 @@ def test_doctor_works_without_torch_and_finds_taken_import_names(project):
     assert result.code == 1
     assert "pip install 'qtest[torch]'" in lines["x86"]
     assert lines["parametrize"].startswith("also installed by parametrize")
-    assert lines["suites"].startswith("hidden by")

@@ -6,10 +6,10 @@ import shlex
 
 from click.testing import CliRunner
 
+from qtest.catalog.operators import all_operators
 from qtest.cli import main
 from qtest.defects import catalog
 from qtest.defects.page import page
-from qtest.operators.tables import all_operators
 from tests.docs import ROOT, blocks
 
 

@@ -4,10 +4,10 @@ import pytest
 from click.testing import CliRunner
 
 from qtest.cli import main
+from qtest.triage.github import client
 from tests.github.openapi import description
 from tests.github.server import TOKEN, GitHub
 from tests.github.world import REPOSITORY
-from triage.github import client
 
 
 @pytest.fixture

@@ -5,10 +5,10 @@ import time
 
 import pytest
 
+from qtest.triage.github import client, download
 from tests.github.scenes import MYPY, log, sections, status
 from tests.github.server import TOKEN
 from tests.github.world import junit
-from triage.github import client, download
 
 
 @pytest.fixture(autouse=True)

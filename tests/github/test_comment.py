@@ -4,9 +4,9 @@ import math
 
 import pytest
 
+from qtest.triage.github import client
 from tests.github.scenes import MYPY, log, sections, status
 from tests.github.world import BOT, FORK, WEB, junit, sha
-from triage.github import client
 
 pytestmark = pytest.mark.usefixtures("pull")
 WRITES = "^(POST|PATCH|DELETE)"

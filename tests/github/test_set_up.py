@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 import yaml
 
+from qtest.triage.config import convert
+from qtest.triage.github.settings import Settings
 from tests.docs import ROOT, blocks
 from tests.github.scenes import MYPY, NETWORK, log, sections
-from triage.config import convert
-from triage.github.settings import Settings
 
 PAGE = "docs/bot.md"
 

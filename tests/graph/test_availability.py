@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-import suites.passes
 from qtest.graph import availability
 from qtest.graph.availability import FlowSupport
+from qtest.suites import passes
 
 
 def test_importing_it_does_not_import_torch():
@@ -47,7 +47,7 @@ def test_an_unknown_flow_is_refused():
 
 def test_suites_skip_a_missing_flow_with_its_reason_and_keep_other_errors(tmp_path):
     pytest.importorskip("torch")
-    shutil.copy(Path(suites.passes.__file__).with_name("conftest.py"), tmp_path)
+    shutil.copy(Path(passes.__file__).with_name("conftest.py"), tmp_path)
     (tmp_path / "test_imports.py").write_text("from torch.ao.quantization._quantize_dbr import prepare")
     (tmp_path / "test_typo.py").write_text("from torch.ao.quantization import prepaer")
     (tmp_path / "test_marks.py").write_text(

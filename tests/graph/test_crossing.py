@@ -7,12 +7,12 @@ import torch
 from torch.ao.nn import quantized
 
 import qtest
+from qtest.catalog.models.architectures import ARCHITECTURES, EMBEDDING, RECURRENT
+from qtest.catalog.models.layers import OPERATORS
+from qtest.catalog.models.topologies import TOPOLOGIES
 from qtest.defects import catalog
 from qtest.graph import flows
-from qtest.graph.architectures import ARCHITECTURES, EMBEDDING, RECURRENT
 from qtest.graph.crossing import cross
-from qtest.graph.operators import OPERATORS
-from qtest.graph.topologies import TOPOLOGIES
 from qtest.graph.triggers import TRIGGERS
 
 pytestmark = pytest.mark.usefixtures("fbgemm")

@@ -7,6 +7,14 @@ from pathlib import Path
 
 import pytest
 
+from qtest.triage.assess import assess
+from qtest.triage.errors import InputError
+from qtest.triage.history import open_history
+from qtest.triage.history.files import NewObjects, Objects, pack, unpack
+from qtest.triage.history.roster import Rosters, add_roster
+from qtest.triage.history.store import Overlay
+from qtest.triage.history.trends import wilson_interval
+from qtest.triage.model.results import Outcome, Try
 from tests.triage.build import (
     OTHER,
     PASS,
@@ -20,14 +28,6 @@ from tests.triage.build import (
     trunk_of,
     write_folder,
 )
-from triage.assess import assess
-from triage.errors import InputError
-from triage.history import open_history
-from triage.history.files import NewObjects, Objects, pack, unpack
-from triage.history.roster import Rosters, add_roster
-from triage.history.store import Overlay
-from triage.history.trends import wilson_interval
-from triage.records import Outcome, Try
 
 BOOM = fail()
 
@@ -129,7 +129,7 @@ def test_a_newer_format_is_refused_and_never_pruned(location):
 WRITER = """
 import os, signal, sys
 from tests.triage.build import PASS, job, trunk
-from triage.history import open_history
+from qtest.triage.history import open_history
 
 history = open_history(sys.argv[1])
 if len(sys.argv) > 2:

@@ -2,7 +2,7 @@ from textwrap import dedent
 
 import pytest
 
-from triage.logs import explain
+from qtest.triage.logs import explain
 
 
 @pytest.fixture

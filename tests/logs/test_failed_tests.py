@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from triage.logs.failed_tests import ledger
+from qtest.triage.logs.failed_tests import ledger
 
 SUITE = """
 import unittest

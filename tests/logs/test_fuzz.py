@@ -4,9 +4,9 @@ import random
 
 import pytest
 
-from triage.logs import reading
-from triage.logs.lines import MAX_TEXT
-from triage.logs.rules import builtin_rules
+from qtest.triage.logs import reading
+from qtest.triage.logs.lines import MAX_TEXT
+from qtest.triage.logs.rules import builtin_rules
 
 FRAGMENTS = [example.encode() for rule in builtin_rules() for example in rule.examples]
 REPORTS = b"""\

@@ -1,6 +1,6 @@
 import pytest
 
-from triage.logs.ranking import MAX_OTHERS
+from qtest.triage.logs.ranking import MAX_OTHERS
 
 EXIT = "##[error]Process completed with exit code 1.\n"
 

@@ -3,9 +3,9 @@ import tracemalloc
 
 import pytest
 
-from triage.errors import InputError
-from triage.logs import explain, reading
-from triage.logs.lines import MAX_TEXT
+from qtest.triage.errors import InputError
+from qtest.triage.logs import explain, reading
+from qtest.triage.logs.lines import MAX_TEXT
 
 ERROR = "src/a.c:3:5: error: 'n' undeclared"
 LOG = f"compiling\n{ERROR}\nmake: *** [a.o] Error 1\n"

@@ -3,11 +3,11 @@ from collections import Counter
 
 import pytest
 
-from triage.config import Config
-from triage.errors import InputError
-from triage.logs.lines import clean
-from triage.logs.rules import Rank, Role, builtin_rules, has_text
-from triage.logs.scanner import Scanner
+from qtest.triage.config import Config
+from qtest.triage.errors import InputError
+from qtest.triage.logs.lines import clean
+from qtest.triage.logs.rules import Rank, Role, builtin_rules, has_text
+from qtest.triage.logs.scanner import Scanner
 
 SCANNER = Scanner()
 EXIT = "##[error]Process completed with exit code 1."

@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from qtest.catalog.operators import all_operators
 from qtest.defects import Accepts, Crashes, Mutates, Raises
 from qtest.operators import UNUSUAL_LAYOUTS, Quantized, Tensor
 from qtest.operators.axes import Axes
 from qtest.operators.execution import execute
 from qtest.operators.layouts import LAYOUTS, read_as_dense
 from qtest.operators.program import program
-from qtest.operators.tables import all_operators
 from tests.operators.toys import GAIN, RIGHT, failed, spoiled, verdict_of
 
 

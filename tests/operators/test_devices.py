@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from qtest.operators.devices import cuda_records, faults_on, kernels_on
+from qtest.catalog.cuda import cuda_records
+from qtest.catalog.operators.activation import RELU
+from qtest.operators.devices import faults_on, kernels_on
 from qtest.operators.message import failure_message
-from qtest.operators.tables.activation import RELU
 
 
 @pytest.fixture(scope="module")

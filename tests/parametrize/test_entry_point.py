@@ -44,9 +44,9 @@ def test_a_template_is_expanded_when_it_is_the_first_name_that_pytest_sees(proje
 @pytest.mark.parametrize(
     ("statement", "allowed"),
     [
-        ("import parametrize", {"parametrize"}),
+        ("import parametrize", {"parametrize", "qtest"}),
         ("import qtest", {"qtest"}),
-        ("from qtest import *", {"qtest", "parametrize"}),
+        ("from qtest import *", {"qtest"}),
     ],
 )
 def test_imports_need_only_the_standard_library(project, statement, allowed):

@@ -8,7 +8,7 @@ from unittest import mock
 import pytest
 
 from parametrize import ParametrizeError, instantiate_parametrized_tests, parametrize
-from parametrize.isolation import isolated
+from qtest.parametrization.isolation import isolated
 
 
 def echo_class(values):

@@ -1,8 +1,10 @@
 """Reports for the tests of the comment and of the HTML page."""
 
-from triage.assess import assess
-from triage.records import Cause, Error, Finding, Job, Outcome, Results, Run, Try
-from triage.report import Changes, Counts, Failure, Group, Past, Report, Skips, Status, Verdict
+from qtest.triage.assess import assess
+from qtest.triage.model.findings import Cause, Finding
+from qtest.triage.model.report import Changes, Counts, Failure, Group, Past, Report, Skips, Status, Verdict
+from qtest.triage.model.results import Error, Outcome, Results, Try
+from qtest.triage.model.run import Job, Run
 
 TOKEN = "ghp_" + "a1B2" * 9
 HOSTILE = [

@@ -6,10 +6,12 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from benchmarks.report import large_run
+from qtest.triage.assess import assess
+from qtest.triage.model.findings import Cause, Explanation, Finding
+from qtest.triage.model.results import Outcome, Results, Try
+from qtest.triage.model.run import Job, Run
+from qtest.triage.render import html
 from tests.render.reports import HOSTILE, TOKEN, failed, report_of, saturated
-from triage.assess import assess
-from triage.records import Cause, Explanation, Finding, Job, Outcome, Results, Run, Try
-from triage.render import html
 
 expect.set_options(timeout=30_000)
 

@@ -8,10 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from qtest.triage.model.findings import Cause, Explanation, Finding
+from qtest.triage.model.results import Outcome, Results, Try
+from qtest.triage.render import markdown
+from qtest.triage.render.markdown_text import block, code, link, prose
 from tests.render.reports import HOSTILE, TOKEN, failed, report_of, saturated
-from triage.records import Cause, Explanation, Finding, Outcome, Results, Try
-from triage.render import markdown
-from triage.render.markdown_text import block, code, link, prose
 
 PIECES = [
     *"`\\*_[]()<>!#@&|~$:-+=.\n\r\t ",

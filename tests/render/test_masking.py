@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from triage.masking import mask
+from qtest.triage.masking import mask
 
 # Put together here, so that no scanner takes this file for a leak.
 BODY = "a1B2c3D4" * 5

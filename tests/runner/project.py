@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from textwrap import dedent
 
-from triage.readers.journal import read_journal
+from qtest.triage.readers.journal import read_journal
 
 QTEST = (sys.executable, "-m", "qtest")
 PYTEST = (sys.executable, "-m", "pytest", "-pqtest")

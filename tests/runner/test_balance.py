@@ -6,10 +6,10 @@ from statistics import median
 import pytest
 
 from benchmarks.sharding import least_duration, ours, simulate
+from qtest.protocol.partition import Partition, stable_hash
 from qtest.runner.balance import balance
 from qtest.runner.estimates import estimate
-from qtest.runner.partition import Partition, stable_hash
-from triage.records import Shard
+from qtest.triage.model.results import Shard
 
 
 def test_unknown_test_is_estimated_from_its_nearest_siblings():

@@ -5,11 +5,12 @@ import random
 
 import pytest
 
-from qtest.runner.journal import encode
-from triage.errors import InputError
-from triage.readers.journal import events, read_journal
-from triage.readers.plan import Plan, read_plan, write_plan
-from triage.records import Error, Outcome, Shard, Try
+from qtest.protocol.journal import encode
+from qtest.triage.errors import InputError
+from qtest.triage.formats import events
+from qtest.triage.formats.plan import Plan, read_plan, write_plan
+from qtest.triage.model.results import Error, Outcome, Shard, Try
+from qtest.triage.readers.journal import read_journal
 
 JOURNAL = b"".join(
     map(

@@ -4,7 +4,7 @@ import re
 
 SUITE = """
     import pytest
-    from qtest import running
+    from qtest.generation import running
 
     @pytest.mark.parametrize("number", range(4))
     def test_seed(number):

@@ -7,8 +7,10 @@ from xml.sax.saxutils import quoteattr
 from click.testing import CliRunner
 
 from qtest.cli import main
-from triage.assess import assess
-from triage.records import Cause, Error, Explanation, Finding, Job, Outcome, Results, Run, Try
+from qtest.triage.assess import assess
+from qtest.triage.model.findings import Cause, Explanation, Finding
+from qtest.triage.model.results import Error, Outcome, Results, Try
+from qtest.triage.model.run import Job, Run
 
 PASS = Try(Outcome.PASSED, 0.5)
 SKIP = Try(Outcome.SKIPPED, reason="no GPU")

@@ -2,12 +2,13 @@
 
 import pytest
 
+from qtest.triage.assess import assess
+from qtest.triage.assess.vanished import ChangedFiles
+from qtest.triage.config import Config
+from qtest.triage.model.findings import Cause
+from qtest.triage.model.results import Shard
+from qtest.triage.readers.merging import separate_runs
 from tests.triage.build import OTHER, PASS, SKIP, TEST, change, job, log, trunk, verdicts
-from triage.assess import assess
-from triage.assess.vanished import ChangedFiles
-from triage.config import Config
-from triage.readers.merging import separate_runs
-from triage.records import Cause, Shard
 
 POOL = "tests/test_pool.py::TestPool::test_max"
 BASE = [trunk(1, job({TEST: [PASS], OTHER: [PASS], POOL: [PASS]}))]

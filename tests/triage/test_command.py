@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from qtest.triage.readers import archive
 from tests.triage.build import TEST, junit, qtest, triage, write_folder
-from triage import archive
 
 FAILING = {"test_pad_x86": "ValueError: boom", "test_stride_x86": None}
 GREEN = {"test_pad_x86": None}

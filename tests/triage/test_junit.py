@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from qtest.triage.errors import InputError
+from qtest.triage.model.ids import reproduce
+from qtest.triage.readers.junit import parser, read_junit, text
 from tests.triage.build import junit
-from triage.errors import InputError
-from triage.ids import reproduce
-from triage.readers.junit import parser, read_junit, text
 
 
 def read(content, name="report.xml"):

@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from triage.records import Error
-from triage.signature import normalise, signature
+from qtest.triage.incidents.signature import normalise, signature
+from qtest.triage.model.results import Error
 
 
 def same(one, other):

@@ -4,6 +4,12 @@ from datetime import date, timedelta
 
 import pytest
 
+from qtest.triage.assess import assess
+from qtest.triage.assess.quarantine import Entry
+from qtest.triage.config import Config
+from qtest.triage.model.findings import Cause, Explanation, Finding
+from qtest.triage.model.results import Error, Outcome, Try
+from qtest.triage.model.run import Run
 from tests.triage.build import (
     OTHER,
     PASS,
@@ -18,10 +24,6 @@ from tests.triage.build import (
     trunk_of,
     verdicts,
 )
-from triage.assess import assess
-from triage.config import Config
-from triage.quarantine import Entry
-from triage.records import Cause, Error, Explanation, Finding, Outcome, Run, Try
 
 BOOM, BANG = fail("ValueError: boom at 0x7f01"), fail("KeyError: 'bang'")
 NEW = ("fail", [(TEST, "new", False)])

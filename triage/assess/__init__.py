@@ -3,19 +3,20 @@
 from collections.abc import Iterator, Sequence
 from datetime import UTC, date, datetime
 
-from triage.assess.census import cut_short, lost_tests, no_test
-from triage.assess.comparison import compare
-from triage.assess.counting import count_tests
-from triage.assess.failures import finished, is_unstable, judged
-from triage.assess.grouping import group
-from triage.config import Config
-from triage.history import History, open_history
-from triage.history.baseline import Baseline
-from triage.quarantine import Entry, stale
-from triage.records import WAITING, Job, Results, Run
-from triage.report import Report, Status
-from triage.tally import tally
-from triage.wording import listing, short
+from qtest.triage.assess.census import cut_short, lost_tests, no_test
+from qtest.triage.assess.comparison import compare
+from qtest.triage.assess.counting import count_tests
+from qtest.triage.assess.failures import finished, is_unstable, judged
+from qtest.triage.assess.grouping import group
+from qtest.triage.assess.quarantine import Entry, stale
+from qtest.triage.config import Config
+from qtest.triage.history import History, open_history
+from qtest.triage.history.baseline import Baseline
+from qtest.triage.incidents.tally import tally
+from qtest.triage.model.report import Report, Status
+from qtest.triage.model.results import Results
+from qtest.triage.model.run import WAITING, Job, Run
+from qtest.triage.wording import listing, short
 
 
 def assess(

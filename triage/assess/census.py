@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from triage.ids import is_module
-from triage.records import Job, Results
-from triage.report import Failure, Status, Verdict
-from triage.tally import Tally
-from triage.wording import listing
+from qtest.triage.incidents.tally import Tally
+from qtest.triage.model.ids import is_module
+from qtest.triage.model.report import Failure, Status, Verdict
+from qtest.triage.model.results import Results
+from qtest.triage.model.run import Job
+from qtest.triage.wording import listing
 
 
 def missing(job: Job, test: str | None, headline: str, reason: str) -> Failure:

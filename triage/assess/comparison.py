@@ -3,13 +3,14 @@
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 
-from triage.assess.census import is_whole
-from triage.assess.vanished import ChangedFiles, ran, vanished
-from triage.config import Config
-from triage.history.baseline import Baseline
-from triage.records import Job, Results, Run
-from triage.report import Changes, Failure
-from triage.tally import Tally
+from qtest.triage.assess.census import is_whole
+from qtest.triage.assess.vanished import ChangedFiles, ran, vanished
+from qtest.triage.config import Config
+from qtest.triage.history.baseline import Baseline
+from qtest.triage.incidents.tally import Tally
+from qtest.triage.model.report import Changes, Failure
+from qtest.triage.model.results import Results
+from qtest.triage.model.run import Job, Run
 
 
 class Comparison:

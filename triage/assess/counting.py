@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from triage.assess.grouping import backend_of
-from triage.records import Outcome
-from triage.report import Counts, Skips
-from triage.tally import Tally
+from qtest.triage.assess.grouping import backend_of
+from qtest.triage.incidents.tally import Tally
+from qtest.triage.model.report import Counts, Skips
+from qtest.triage.model.results import Outcome
 
 _NOT_RUN = frozenset({Outcome.SKIPPED, Outcome.XFAILED})
 

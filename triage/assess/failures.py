@@ -7,17 +7,18 @@ from itertools import chain
 
 from msgspec.structs import replace
 
-from triage.config import Config
-from triage.history.baseline import Baseline
-from triage.ids import reproduce
-from triage.incident import Incident
-from triage.masking import mask
-from triage.quarantine import Entry, excuse
-from triage.records import Error, Job, Run
-from triage.report import Failure, Status, Verdict
-from triage.signature import Signature, lines_of
-from triage.tally import Tally
-from triage.verdict import Evidence, Ruling, judge
+from qtest.triage.assess.quarantine import Entry, excuse
+from qtest.triage.assess.verdict import Evidence, Ruling, judge
+from qtest.triage.config import Config
+from qtest.triage.history.baseline import Baseline
+from qtest.triage.incidents.incident import Incident
+from qtest.triage.incidents.signature import Signature, lines_of
+from qtest.triage.incidents.tally import Tally
+from qtest.triage.model.ids import reproduce
+from qtest.triage.model.report import Failure, Status, Verdict
+from qtest.triage.model.results import Error
+from qtest.triage.model.run import Job, Run
+from qtest.triage.text import clean
 
 _HEADLINE_LIMIT = 500
 
@@ -52,7 +53,7 @@ def _failure(
         confirmed=ruling.confirmed,
         status=ruling.status,
         reason=ruling.reason,
-        headline=mask(headline[: 4 * _HEADLINE_LIMIT])[:_HEADLINE_LIMIT],
+        headline=clean(headline, _HEADLINE_LIMIT),
         signature=last[index].text,
         warning=ruling.warning,
         tries=incident.tries,

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain, compress, repeat
 
-from triage.ids import split
-from triage.report import Failure, Group, Verdict
-from triage.signature import signature
-from triage.tally import Tally
+from qtest.triage.incidents.signature import signature
+from qtest.triage.incidents.tally import Tally
+from qtest.triage.model.ids import split
+from qtest.triage.model.report import Failure, Group, Verdict
 
 # Reports from plain pytest carry no labels, but a backend ends its tests' names.
 _ENDINGS = ("_x86", "_fbgemm", "_qnnpack", "_onednn", "_cuda")

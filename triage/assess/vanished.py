@@ -4,12 +4,13 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import PurePosixPath
 
-from triage.assess.census import missing
-from triage.history.timeline import Roster
-from triage.ids import is_module, split
-from triage.records import Job, Outcome, Results
-from triage.report import Failure
-from triage.wording import short
+from qtest.triage.assess.census import missing
+from qtest.triage.history.timeline import Roster
+from qtest.triage.model.ids import is_module, split
+from qtest.triage.model.report import Failure
+from qtest.triage.model.results import Outcome, Results
+from qtest.triage.model.run import Job
+from qtest.triage.wording import short
 
 _OF_TESTS = re.compile("test|spec", re.IGNORECASE)
 _NOT_CODE = frozenset({".json", ".yml", ".yaml", ".xml", ".txt", ".md", ".csv", ".snap", ".sln", ".csproj"})

@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from triage.github import models
-from triage.github.client import Client, Query
-from triage.github.errors import ApiError
-from triage.github.replies import decode
+from qtest.triage.github import models
+from qtest.triage.github.client import Client, Query
+from qtest.triage.github.errors import ApiError
+from qtest.triage.github.replies import decode
 
 T = TypeVar("T")
 

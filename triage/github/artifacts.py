@@ -11,12 +11,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from triage.archive import unpack
-from triage.errors import InputError
-from triage.github.api import Api
-from triage.github.errors import ApiError, RateLimited
-from triage.github.models import Artifact
-from triage.readers.folder import RUN_FILE, inside, read_run_file
+from qtest.triage.errors import InputError
+from qtest.triage.formats.run_file import RUN_FILE, inside, read_run_file
+from qtest.triage.github.api import Api
+from qtest.triage.github.errors import ApiError, RateLimited
+from qtest.triage.github.models import Artifact
+from qtest.triage.readers.archive import unpack
 
 _EXPANSION = 20
 

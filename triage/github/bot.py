@@ -4,20 +4,20 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from triage.assess import assess
-from triage.github.api import Api
-from triage.github.comment import Draft, Thread
-from triage.github.errors import ApiError
-from triage.github.evidence import Evidence, gather
-from triage.github.models import Pull, WorkflowRun
-from triage.github.project import Project
-from triage.github.pulls import describe, find_pulls
-from triage.github.reruns import rerun
-from triage.github.signals import publish_annotations, publish_status
-from triage.history import History
-from triage.render.markdown_text import code, link, prose
-from triage.report import Report
-from triage.wording import short
+from qtest.triage.assess import assess
+from qtest.triage.github.api import Api
+from qtest.triage.github.comment import Draft, Thread
+from qtest.triage.github.errors import ApiError
+from qtest.triage.github.evidence import Evidence, gather
+from qtest.triage.github.models import Pull, WorkflowRun
+from qtest.triage.github.project import Project
+from qtest.triage.github.pulls import describe, find_pulls
+from qtest.triage.github.reruns import rerun
+from qtest.triage.github.signals import publish_annotations, publish_status
+from qtest.triage.history import History
+from qtest.triage.model.report import Report
+from qtest.triage.render.markdown_text import code, link, prose
+from qtest.triage.wording import short
 
 
 @dataclass(frozen=True)

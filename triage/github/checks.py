@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 from typing import NamedTuple, cast, get_args
 
-from triage.github.api import Api
-from triage.github.errors import ApiError
-from triage.github.models import WorkflowJob, WorkflowRun
-from triage.github.settings import Settings
-from triage.readers.folder import Conclusion
-from triage.records import FAILED
+from qtest.triage.formats.run_file import Conclusion
+from qtest.triage.github.api import Api
+from qtest.triage.github.errors import ApiError
+from qtest.triage.github.models import WorkflowJob, WorkflowRun
+from qtest.triage.github.settings import Settings
+from qtest.triage.model.run import FAILED
 
 # If several events ran one workflow on a commit, the first of these is the one that counts.
 _EVENTS = ("pull_request", "pull_request_target", "push")

@@ -11,10 +11,10 @@ from urllib.parse import urlsplit
 
 import requests
 
-from triage.errors import InputError
-from triage.github.errors import ApiError, NoAnswer, RateLimited
-from triage.github.replies import decode, rate_limit_wait, refusal
-from triage.render.phrases import printable
+from qtest.triage.errors import InputError
+from qtest.triage.github.errors import ApiError, NoAnswer, RateLimited
+from qtest.triage.github.replies import decode, rate_limit_wait, refusal
+from qtest.triage.text import clean
 
 API_VERSION = "2022-11-28"
 TRIES = 5
@@ -52,7 +52,7 @@ class Client:
 
     def __init__(self, api_url: str, token: str) -> None:
         if not re.fullmatch(r"https?://[^\s/@?#\[\]]+(/[^\s?#]*)?", api_url):
-            raise InputError(f"the API URL {printable(api_url, 200)!r} is not like https://HOST/api/v3")
+            raise InputError(f"the API URL {clean(api_url, 200)!r} is not like https://HOST/api/v3")
         if not re.fullmatch(r"[!-~]+", token):
             raise InputError("the token holds spaces or characters that no token has")
         self._api_url = api_url.rstrip("/")

@@ -4,15 +4,15 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from triage.github.api import Api
-from triage.github.client import TRIES
-from triage.github.errors import ApiError, NoAnswer
-from triage.github.models import Comment
-from triage.github.settings import Settings
-from triage.render import markdown
-from triage.render.markdown_text import code
-from triage.report import Report
-from triage.wording import count
+from qtest.triage.github.api import Api
+from qtest.triage.github.client import TRIES
+from qtest.triage.github.errors import ApiError, NoAnswer
+from qtest.triage.github.models import Comment
+from qtest.triage.github.settings import Settings
+from qtest.triage.model.report import Report
+from qtest.triage.render import markdown
+from qtest.triage.render.markdown_text import code
+from qtest.triage.wording import count
 
 WORKFLOW_LOGIN = "github-actions[bot]"
 

@@ -5,14 +5,14 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from triage.github.api import Api
-from triage.github.artifacts import Bundle
-from triage.github.checks import Check, Inventory
-from triage.github.errors import ApiError
-from triage.github.settings import Settings
-from triage.github.uploads import Stray, Uploads
-from triage.readers.folder import JobEntry
-from triage.records import FAILED
+from qtest.triage.formats.run_file import JobEntry
+from qtest.triage.github.api import Api
+from qtest.triage.github.artifacts import Bundle
+from qtest.triage.github.checks import Check, Inventory
+from qtest.triage.github.errors import ApiError
+from qtest.triage.github.settings import Settings
+from qtest.triage.github.uploads import Stray, Uploads
+from qtest.triage.model.run import FAILED
 
 MAX_LOG_BYTES = 512 * 2**20
 MAX_LOGS = 100

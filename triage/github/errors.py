@@ -1,6 +1,6 @@
 """The ways in which asking GitHub fails."""
 
-from triage.errors import InputError
+from qtest.triage.errors import InputError
 
 
 class ApiError(InputError):

@@ -5,8 +5,8 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from triage.errors import InputError
-from triage.github.models import Sha
+from qtest.triage.errors import InputError
+from qtest.triage.github.models import Sha
 
 
 class _Checked(Struct):

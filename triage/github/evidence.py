@@ -7,16 +7,17 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from triage.github.api import Api
-from triage.github.checks import Inventory, list_checks
-from triage.github.download import Download
-from triage.github.errors import ApiError
-from triage.github.models import WorkflowRun
-from triage.github.project import REVIEWED_FILES, Project
-from triage.github.pulls import Change
-from triage.readers.folder import RunFile, read_folder, write_run_file
-from triage.records import WAITING, Run
-from triage.wording import short
+from qtest.triage.formats.run_file import RunFile, write_run_file
+from qtest.triage.github.api import Api
+from qtest.triage.github.checks import Inventory, list_checks
+from qtest.triage.github.download import Download
+from qtest.triage.github.errors import ApiError
+from qtest.triage.github.models import WorkflowRun
+from qtest.triage.github.project import REVIEWED_FILES, Project
+from qtest.triage.github.pulls import Change
+from qtest.triage.model.run import WAITING, Run
+from qtest.triage.readers.folder import read_folder
+from qtest.triage.wording import short
 
 # How many commits are asked for runs, and how many of those are fetched while their jobs are unfinished.
 LOOK_BACK = 10

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from datetime import timedelta
 from itertools import pairwise
 
-from triage.github.checks import Check
-from triage.github.models import Artifact, WorkflowJob
+from qtest.triage.github.checks import Check
+from qtest.triage.github.models import Artifact, WorkflowJob
 
 ATTEMPT = re.compile(r"[-_. ]*attempt[-_. ]?(\d{1,3})", re.IGNORECASE)
 

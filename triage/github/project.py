@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from triage import config as configuration
-from triage import quarantine
-from triage.config import Config, convert, load_config, parse_toml
-from triage.github.api import Api
-from triage.github.settings import Settings
-from triage.quarantine import Entry, parse_quarantine
+from qtest.triage import config as configuration
+from qtest.triage.assess import quarantine
+from qtest.triage.assess.quarantine import Entry, parse_quarantine
+from qtest.triage.config import Config, convert, load_config, parse_toml
+from qtest.triage.github.api import Api
+from qtest.triage.github.settings import Settings
 
 REVIEWED_FILES = (configuration.FILE_NAME, quarantine.FILE_NAME)
 

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import dropwhile
 
-from triage.github.api import Api
-from triage.github.errors import ApiError
-from triage.github.models import Commit, File, Pull, WorkflowRun
+from qtest.triage.github.api import Api
+from qtest.triage.github.errors import ApiError
+from qtest.triage.github.models import Commit, File, Pull, WorkflowRun
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from typing import TypeVar
 import msgspec
 from requests import Response
 
-from triage.github.errors import ApiError
-from triage.render.phrases import printable
+from qtest.triage.github.errors import ApiError
+from qtest.triage.text import clean
 
 T = TypeVar("T")
 
@@ -54,6 +54,6 @@ def refusal(reply: Response, action: str, needs: str) -> ApiError:
 
 def _message(reply: Response) -> str:
     try:
-        return printable(msgspec.json.decode(reply.content, type=_Problem).message, 200)
+        return clean(msgspec.json.decode(reply.content, type=_Problem).message, 200)
     except (msgspec.DecodeError, UnicodeError):
         return reply.reason

@@ -3,14 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from triage.github.api import Api
-from triage.github.checks import Check, Inventory, Key
-from triage.github.errors import ApiError
-from triage.github.models import WorkflowRun
-from triage.records import FAILED
-from triage.render.markdown_text import code, prose
-from triage.report import Report, Status
-from triage.wording import count, listing
+from qtest.triage.github.api import Api
+from qtest.triage.github.checks import Check, Inventory, Key
+from qtest.triage.github.errors import ApiError
+from qtest.triage.github.models import WorkflowRun
+from qtest.triage.model.report import Report, Status
+from qtest.triage.model.run import FAILED
+from qtest.triage.render.markdown_text import code, prose
+from qtest.triage.wording import count, listing
 
 _RERUNNABLE = FAILED | {"cancelled"}
 

@@ -6,11 +6,12 @@ from itertools import islice
 
 import msgspec
 
-from triage.github.api import Api
-from triage.github.models import CommitStatus
-from triage.ids import bare_name
-from triage.render.phrases import TITLES, headline, printable, totals
-from triage.report import Failure, Report, Status
+from qtest.triage.github.api import Api
+from qtest.triage.github.models import CommitStatus
+from qtest.triage.model.ids import bare_name
+from qtest.triage.model.report import Failure, Report, Status
+from qtest.triage.render.phrases import TITLES, headline, totals
+from qtest.triage.text import clean
 
 MAX_ANNOTATIONS = 50
 
@@ -67,10 +68,10 @@ def _place(failure: Failure, changed_files: tuple[str, ...]) -> tuple[str, int] 
 def _annotation(failure: Failure, path: str, line: int) -> dict[str, object]:
     subject = bare_name(failure.test) if failure.test else failure.job.name
     return {
-        "path": printable(path, 1000),
+        "path": clean(path, 1000),
         "start_line": line,
         "end_line": line,
         "annotation_level": "failure",
-        "title": f"{TITLES[failure.verdict]}: {printable(subject, 200)}",
-        "message": printable(f"{failure.headline}\n{failure.reason}", 2000),
+        "title": f"{TITLES[failure.verdict]}: {clean(subject, 200)}",
+        "message": clean(f"{failure.headline}\n{failure.reason}", 2000),
     }

@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
 
-from triage.github.api import Api
-from triage.github.artifacts import Bundle, fetch_bundles
-from triage.github.checks import Check
-from triage.github.errors import ApiError
-from triage.github.models import Artifact, WorkflowRun
-from triage.github.ownership import ATTEMPT, possible_owners
-from triage.github.settings import Settings
-from triage.records import FAILED
+from qtest.triage.github.api import Api
+from qtest.triage.github.artifacts import Bundle, fetch_bundles
+from qtest.triage.github.checks import Check
+from qtest.triage.github.errors import ApiError
+from qtest.triage.github.models import Artifact, WorkflowRun
+from qtest.triage.github.ownership import ATTEMPT, possible_owners
+from qtest.triage.github.settings import Settings
+from qtest.triage.model.run import FAILED
 
 # For each commit. A workflow's token gets 1,000 requests an hour.
 MAX_ARTIFACTS = 300

@@ -3,13 +3,13 @@
 from collections.abc import Collection
 from itertools import islice
 
-from triage.evidence import Trunk
-from triage.history.history import History, time_of
-from triage.history.summary import JOB
-from triage.history.timeline import Roster
-from triage.records import Run, same_commit
-from triage.report import Past
-from triage.wording import short
+from qtest.triage.history.history import History, time_of
+from qtest.triage.history.summary import JOB
+from qtest.triage.history.timeline import Roster
+from qtest.triage.incidents.evidence import Trunk
+from qtest.triage.model.report import Past
+from qtest.triage.model.run import Run, same_commit
+from qtest.triage.wording import short
 
 PAST_RUNS = 20
 

@@ -8,7 +8,7 @@ from zlib import crc32
 import sqlalchemy as sql
 from sqlalchemy.exc import SQLAlchemyError
 
-from triage.errors import InputError
+from qtest.triage.errors import InputError
 
 _FILES = sql.Table(
     "qtest_history",

@@ -8,7 +8,7 @@ from typing import Annotated, Any, TypeVar
 
 import msgspec
 
-from triage.history.store import Store
+from qtest.triage.history.store import Store
 
 T = TypeVar("T")
 

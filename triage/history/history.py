@@ -7,13 +7,13 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from triage.errors import refuse_newer
-from triage.history.files import OBJECTS, RUNS, Objects, digest_of, object_name, pack, unpack
-from triage.history.roster import Rosters
-from triage.history.store import FolderStore, Overlay, Store
-from triage.history.summary import FORMAT, RunSummary, summarise
-from triage.history.timeline import Timeline
-from triage.records import Run, same_commit
+from qtest.triage.formats.version import refuse_newer
+from qtest.triage.history.files import OBJECTS, RUNS, Objects, digest_of, object_name, pack, unpack
+from qtest.triage.history.roster import Rosters
+from qtest.triage.history.store import FolderStore, Overlay, Store
+from qtest.triage.history.summary import FORMAT, RunSummary, summarise
+from qtest.triage.history.timeline import Timeline
+from qtest.triage.model.run import Run, same_commit
 
 RECENT_RUNS = 5
 """How many runs planning looks back on."""
@@ -151,7 +151,7 @@ def open_history(location: str | Path | None) -> History:
     if location is None:
         return History(Overlay(None))
     if "://" in str(location):
-        from triage.history.database import DatabaseStore
+        from qtest.triage.history.database import DatabaseStore
 
         return History(DatabaseStore(str(location)))
     return History(FolderStore(Path(location)))

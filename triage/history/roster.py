@@ -12,7 +12,7 @@ from zlib import crc32
 
 from msgspec import Struct
 
-from triage.history.files import Digest, NewObjects, Objects
+from qtest.triage.history.files import Digest, NewObjects, Objects
 
 _MEAN_PAGE = 512
 

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from pathlib import Path
 from typing import Protocol
 
-from triage.errors import InputError
+from qtest.triage.errors import InputError
 
 
 class Store(Protocol):

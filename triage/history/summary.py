@@ -6,13 +6,14 @@ from datetime import datetime
 from msgspec import Struct
 from msgspec.structs import replace
 
-from triage.evidence import State
-from triage.history.files import Digest, NewObjects
-from triage.history.roster import add_roster
-from triage.incident import Incident
-from triage.records import FAILED, Outcome, Run
-from triage.signature import Signature
-from triage.tally import Tally, tally
+from qtest.triage.history.files import Digest, NewObjects
+from qtest.triage.history.roster import add_roster
+from qtest.triage.incidents.evidence import State
+from qtest.triage.incidents.incident import Incident
+from qtest.triage.incidents.signature import Signature
+from qtest.triage.incidents.tally import Tally, tally
+from qtest.triage.model.results import Outcome
+from qtest.triage.model.run import FAILED, Run
 
 FORMAT = 1
 JOB = ""

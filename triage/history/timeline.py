@@ -7,10 +7,10 @@ from functools import cached_property
 from msgspec import Struct
 from msgspec.structs import replace
 
-from triage.evidence import Sighting, State
-from triage.history.files import Objects
-from triage.history.roster import Rosters
-from triage.history.summary import JOB, SECONDS, ConfigSummary, RunSummary
+from qtest.triage.history.files import Objects
+from qtest.triage.history.roster import Rosters
+from qtest.triage.history.summary import JOB, SECONDS, ConfigSummary, RunSummary
+from qtest.triage.incidents.evidence import Sighting, State
 
 LONE_FAILURES = 3
 """Without retries a flake still shows: the same error, this often, each time between two passes."""

@@ -6,11 +6,11 @@ from statistics import median
 
 from msgspec import Struct
 
-from triage.evidence import State
-from triage.history.history import RECENT_RUNS
-from triage.history.summary import JOB
-from triage.history.timeline import Timeline
-from triage.signature import all_known
+from qtest.triage.history.history import RECENT_RUNS
+from qtest.triage.history.summary import JOB
+from qtest.triage.history.timeline import Timeline
+from qtest.triage.incidents.evidence import State
+from qtest.triage.incidents.signature import all_known
 
 _Z_95 = 1.96
 

@@ -7,15 +7,15 @@ One streaming pass gathers evidence (``reading``, ``scanner``, ``evidence``, ``f
 from functools import lru_cache
 from pathlib import Path
 
-from triage.config import Config
-from triage.logs.evidence import Evidence
-from triage.logs.failed_tests import TEXTS, FailedTests
-from triage.logs.passing import without_usual
-from triage.logs.ranking import rank
-from triage.logs.reading import Literals, windows
-from triage.logs.rules import UserRule, user_rules
-from triage.logs.scanner import Scanner
-from triage.records import Explanation
+from qtest.triage.config import Config
+from qtest.triage.logs.evidence import Evidence
+from qtest.triage.logs.failed_tests import TEXTS, FailedTests
+from qtest.triage.logs.passing import without_usual
+from qtest.triage.logs.ranking import rank
+from qtest.triage.logs.reading import Literals, windows
+from qtest.triage.logs.rules import UserRule, user_rules
+from qtest.triage.logs.scanner import Scanner
+from qtest.triage.model.findings import Explanation
 
 _DEFAULTS = Config()
 

@@ -2,7 +2,7 @@
 
 import re
 
-from triage.logs.lines import Line
+from qtest.triage.logs.lines import Line
 
 _MAX_SCRIPT_BYTES = 100_000
 _GROUP_EDGE = re.compile(rb"##\[(end)?group\]")

@@ -6,11 +6,11 @@ from itertools import islice
 
 from msgspec import Struct
 
-from triage.logs import actions, progress
-from triage.logs.lines import Line
-from triage.logs.rules import WEIGHTS, Rank, Role, Rule
-from triage.logs.scanner import Scanner
-from triage.records import Cause
+from qtest.triage.logs import actions, progress
+from qtest.triage.logs.lines import Line
+from qtest.triage.logs.rules import WEIGHTS, Rank, Role, Rule
+from qtest.triage.logs.scanner import Scanner
+from qtest.triage.model.findings import Cause
 
 _KEPT_PER_END = 110
 """More than ``others`` lists, so that what is dropped here is reported there as too many."""

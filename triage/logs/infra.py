@@ -3,10 +3,10 @@
 import re
 from itertools import pairwise
 
-from triage.logs import progress
-from triage.logs.evidence import Hit
-from triage.logs.rules import Rank
-from triage.records import Cause
+from qtest.triage.logs import progress
+from qtest.triage.logs.evidence import Hit
+from qtest.triage.logs.rules import Rank
+from qtest.triage.model.findings import Cause
 
 MAX_DISTANCE = 60
 """Lines that a tool may still print between giving up and its exit: a stack trace, some advice."""

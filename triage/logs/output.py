@@ -4,7 +4,8 @@ import json
 
 from msgspec.structs import asdict
 
-from triage.records import Cause, Explanation, Finding, Results, Try
+from qtest.triage.model.findings import Cause, Explanation, Finding
+from qtest.triage.model.results import Results, Try
 
 _LISTED = 20
 _NO_FINDING = {"line": None, "text": None, "cause": Cause.OTHER}

@@ -4,9 +4,9 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from triage.errors import InputError
-from triage.logs.evidence import Hit
-from triage.logs.reading import Literals, windows
+from qtest.triage.errors import InputError
+from qtest.triage.logs.evidence import Hit
+from qtest.triage.logs.reading import Literals, windows
 
 _VOLATILE = re.compile(r"\b[0-9a-f]{7,}\b|0x[0-9a-f]+|[1-9]\d*|\ufffd| … ")
 _LITERAL_LENGTH = 40

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from itertools import takewhile
 
-from triage.logs.lines import Line
+from qtest.triage.logs.lines import Line
 
 _TEST_PASSED = re.compile(
     r"^\s*(?:[✓✔√] |ok\b|PASS(?:ED)?\b|--- PASS|\[ +OK \]|\[(?:\+|ok)\])|\.\.\. ?ok$| PASSED\b"

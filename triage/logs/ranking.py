@@ -2,12 +2,12 @@
 
 import re
 
-from triage.logs import infra, progress
-from triage.logs.evidence import Hit, Step
-from triage.logs.failed_tests.ledger import Ledger
-from triage.logs.rules import Rank
-from triage.logs.scoring import best_of
-from triage.records import Cause, Finding
+from qtest.triage.logs import infra, progress
+from qtest.triage.logs.evidence import Hit, Step
+from qtest.triage.logs.failed_tests.ledger import Ledger
+from qtest.triage.logs.rules import Rank
+from qtest.triage.logs.scoring import best_of
+from qtest.triage.model.findings import Cause, Finding
 
 MAX_OTHERS = 100
 CONTEXT_BEFORE = 6

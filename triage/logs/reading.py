@@ -12,8 +12,8 @@ from typing import IO, cast
 
 from ahocorasick_rs import BytesAhoCorasick, Implementation
 
-from triage.errors import InputError
-from triage.logs.lines import Line, clean
+from qtest.triage.errors import InputError
+from qtest.triage.logs.lines import Line, clean
 
 MAX_BYTES = 4 * 2**30
 MAX_GZIP_RATIO = 600

@@ -4,8 +4,18 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
-from triage.logs.rules import WEIGHTS, Rank, Role, Rule, Search, UserRule, builtin_rules, has_text, spellings
-from triage.records import Cause
+from qtest.triage.logs.rules import (
+    WEIGHTS,
+    Rank,
+    Role,
+    Rule,
+    Search,
+    UserRule,
+    builtin_rules,
+    has_text,
+    spellings,
+)
+from qtest.triage.model.findings import Cause
 
 _EVERY_LINE = frozenset("\n")
 _LOOSE = (Rank.HINT, Rank.GUESS)

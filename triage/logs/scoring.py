@@ -2,9 +2,9 @@
 
 from math import inf, log2
 
-from triage.logs.evidence import Hit, Step
-from triage.logs.rules import WEIGHTS, Rank
-from triage.records import Cause
+from qtest.triage.logs.evidence import Hit, Step
+from qtest.triage.logs.rules import WEIGHTS, Rank
+from qtest.triage.model.findings import Cause
 
 _PASSED_STEP = -48
 _CLEANUP_STEP = -20

@@ -9,13 +9,14 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from triage.config import Config
-from triage.errors import InputError
-from triage.readers.folder import RUN_FILE, read_folder
-from triage.readers.loose import read_loose, unreadable_job
-from triage.readers.merging import merge
-from triage.records import Run
-from triage.wording import listing
+from qtest.triage.config import Config
+from qtest.triage.errors import InputError
+from qtest.triage.formats.run_file import RUN_FILE
+from qtest.triage.model.run import Run
+from qtest.triage.readers.folder import read_folder
+from qtest.triage.readers.loose import read_loose, unreadable_job
+from qtest.triage.readers.merging import merge
+from qtest.triage.wording import listing
 
 MAX_ARCHIVE_NESTING = 3
 MAX_FOLDER_NESTING = 100
@@ -79,7 +80,7 @@ class Found:
             self.ignored.append(name)
 
     def _add_archive(self, path: Path, name: str, depth: int, archives: int) -> None:
-        from triage.archive import MAX_EXPANDED_BYTES, unpack
+        from qtest.triage.readers.archive import MAX_EXPANDED_BYTES, unpack
 
         if archives >= MAX_ARCHIVE_NESTING:
             raise InputError(f"{name}: nested deeper than the limit of {MAX_ARCHIVE_NESTING} archives")

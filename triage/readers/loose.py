@@ -6,11 +6,12 @@ one file never excuses a failure in another.
 
 from pathlib import Path
 
-from triage.config import Config
-from triage.errors import InputError
-from triage.readers.junit import read_junit
-from triage.records import Job, Results, Run
-from triage.unreported import unreported
+from qtest.triage.config import Config
+from qtest.triage.errors import InputError
+from qtest.triage.incidents.unreported import unreported
+from qtest.triage.model.results import Results
+from qtest.triage.model.run import Job, Run
+from qtest.triage.readers.junit import read_junit
 
 
 def _report_job(name: str, path: Path) -> Job:
@@ -24,7 +25,7 @@ def unreadable_job(name: str, why: str) -> Job:
 
 def _log_job(name: str, path: Path, config: Config, reports: list[Job]) -> Job | None:
     """A log alone is taken for a failed job's. Beside reports, it counts if it shows what they do not."""
-    from triage.logs import explain
+    from qtest.triage.logs import explain
 
     explanation = explain(path, config)
     if reports:

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from triage.errors import InputError
-from triage.records import Job, Run, same_commit
+from qtest.triage.errors import InputError
+from qtest.triage.model.run import Job, Run, same_commit
 
 
 def merge(runs: Sequence[Run]) -> Run:

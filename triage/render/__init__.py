@@ -2,7 +2,7 @@
 
 from importlib import import_module
 
-from triage.report import Report
+from qtest.triage.model.report import Report
 
 FORMATS = {"text": "terminal", "json": "json", "markdown": "markdown", "html": "html"}
 

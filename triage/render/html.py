@@ -11,12 +11,13 @@ from pathlib import Path
 
 import jinja2
 
-from triage.render import phrases
-from triage.render.html_failures import failures_json
-from triage.render.html_tables import STATES, operator_grid, shard_balance
-from triage.report import Report, Verdict
-from triage.tally import tally
-from triage.wording import count
+from qtest.triage.incidents.tally import tally
+from qtest.triage.model.report import Report, Verdict
+from qtest.triage.render import phrases
+from qtest.triage.render.html_failures import failures_json
+from qtest.triage.render.html_tables import STATES, operator_grid, shard_balance
+from qtest.triage.text import clean
+from qtest.triage.wording import count
 
 _TEMPLATES = Path(__file__).with_name("html_templates")
 _LISTED = 500
@@ -55,4 +56,4 @@ def render(report: Report) -> str:
 
 def _printable(value: object) -> object:
     """Everything that the template prints passes here, so that no field can be left unmasked."""
-    return phrases.printable(value, _TEXT_LIMIT) if type(value) is str else value
+    return clean(value, _TEXT_LIMIT) if type(value) is str else value

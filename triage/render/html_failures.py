@@ -4,9 +4,11 @@ from typing import Any
 
 import msgspec
 
-from triage.records import Finding, Try
-from triage.render.phrases import TITLES, log_lines, printable, standing, web_address
-from triage.report import Failure, Report
+from qtest.triage.model.findings import Finding
+from qtest.triage.model.report import Failure, Report
+from qtest.triage.model.results import Try
+from qtest.triage.render.phrases import TITLES, log_lines, standing, web_address
+from qtest.triage.text import clean
 
 _TRIES = 10
 _ERRORS = 10
@@ -34,7 +36,7 @@ class _Texts:
     def _number(self, text: str, limit: int) -> int:
         number = self._numbers.setdefault((text, limit), len(self.all))
         if number == len(self.all):
-            self.all.append(printable(text, limit))
+            self.all.append(clean(text, limit))
         return number
 
 

@@ -4,8 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from triage.records import Job, Outcome, Try, still_fails
-from triage.tally import Tally
+from qtest.triage.incidents.tally import Tally
+from qtest.triage.model.results import Outcome, Try, still_fails
+from qtest.triage.model.run import Job
 
 # From worst to best. A cell shows the first state that any of its tests has.
 STATES = {

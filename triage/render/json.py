@@ -5,8 +5,8 @@ from typing import Any
 
 from msgspec import to_builtins
 
-from triage.masking import mask
-from triage.report import Failure, Report
+from qtest.triage.model.report import Failure, Report
+from qtest.triage.text import clean
 
 SCHEMA = 1
 
@@ -47,9 +47,9 @@ def render(report: Report) -> str:
         "waiting": [{"job": job.name, "conclusion": job.conclusion} for job in report.waiting],
         "changes": to_builtins(report.changes),
         "skips": [
-            {"reason": mask(each.reason), "backend": each.backend, "count": each.count}
+            {"reason": clean(each.reason), "backend": each.backend, "count": each.count}
             for each in report.skips
         ],
-        "notes": [mask(note) for note in report.notes],
+        "notes": [clean(note) for note in report.notes],
     }
     return json.dumps(document) + "\n"

@@ -11,8 +11,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from triage.ids import split
-from triage.records import Error, Outcome, Results, Try, still_fails
+from qtest.triage.model.ids import split
+from qtest.triage.model.results import Error, Outcome, Results, Try, still_fails
 
 Subtests = Mapping[str, Sequence[tuple[str, str]]]
 

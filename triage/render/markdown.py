@@ -4,9 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
-from triage.render.markdown_failures import bullets, details, in_brief, in_full, job_link
-from triage.render.markdown_text import code, prose
-from triage.render.phrases import (
+from qtest.triage.model.report import Group, Report, Status, Verdict
+from qtest.triage.render.markdown_failures import bullets, details, in_brief, in_full, job_link
+from qtest.triage.render.markdown_text import code, prose
+from qtest.triage.render.phrases import (
     TITLES,
     changed_tests,
     commits,
@@ -15,8 +16,7 @@ from triage.render.phrases import (
     totals,
     waiting_state,
 )
-from triage.report import Group, Report, Status, Verdict
-from triage.wording import count
+from qtest.triage.wording import count
 
 COMMENT_BYTES = 65_536
 

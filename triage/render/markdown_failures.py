@@ -2,11 +2,14 @@
 
 import re
 
-from triage.records import Error, Finding, Job
-from triage.render.markdown_text import block, code, link, prose
-from triage.render.phrases import log_lines, printable, standing, web_address
-from triage.report import Failure, Group
-from triage.wording import count
+from qtest.triage.model.findings import Finding
+from qtest.triage.model.report import Failure, Group
+from qtest.triage.model.results import Error
+from qtest.triage.model.run import Job
+from qtest.triage.render.markdown_text import block, code, link, prose
+from qtest.triage.render.phrases import log_lines, standing, web_address
+from qtest.triage.text import clean
+from qtest.triage.wording import count
 
 _EXCERPT_LINES = 10
 _TRACEBACK_LIMIT = 20_000
@@ -86,14 +89,14 @@ def _excerpt(failure: Failure) -> str:
     error = failure.error or Error("")
     if failure.finding and not error.detail:
         return block(_numbered(failure.finding))
-    text = printable(error.detail or error.message, _TRACEBACK_LIMIT).strip("\n")
+    text = clean(error.detail or error.message, _TRACEBACK_LIMIT).strip("\n")
     if text.strip() in ("", failure.headline):
         return ""
     lines = text.split("\n")
     # A traceback leads up to its error, and an explanation follows it.
     raised = max((at for at, line in enumerate(lines) if failure.headline[:60] in line), default=len(lines))
     start = max(min(raised - _EXCERPT_LINES // 2, len(lines) - _EXCERPT_LINES), 0)
-    return block("\n".join(printable(line, _LINE_LIMIT) for line in lines[start : start + _EXCERPT_LINES]))
+    return block("\n".join(clean(line, _LINE_LIMIT) for line in lines[start : start + _EXCERPT_LINES]))
 
 
 def _numbered(finding: Finding) -> str:
@@ -101,7 +104,7 @@ def _numbered(finding: Finding) -> str:
     numbered = log_lines(finding)
     width = len(str(max(numbered)))
     return "\n".join(
-        f"{'>' if number == finding.line else ' '} {number:>{width}}  {printable(line, _LINE_LIMIT)}"
+        f"{'>' if number == finding.line else ' '} {number:>{width}}  {clean(line, _LINE_LIMIT)}"
         for number, line in sorted(numbered.items())
         if abs(number - finding.line) <= _EXCERPT_LINES // 2
     )

@@ -8,7 +8,8 @@ import re
 from itertools import groupby
 from urllib.parse import quote
 
-from triage.render.phrases import printable, web_address
+from qtest.triage.render.phrases import web_address
+from qtest.triage.text import clean
 
 _BACKTICKS = re.compile(r"`+")
 # GitHub's parser does not see delimiters beyond a certain length, so longer runs are shortened.
@@ -19,19 +20,19 @@ _LIST_MARKER = re.compile(r"^(\d+)([.)])(?= |$)")
 
 def code(text: str, limit: int = 240) -> str:
     """A code span on one line."""
-    return _span(" ".join(printable(text, limit).split()))
+    return _span(" ".join(clean(text, limit).split()))
 
 
 def prose(text: str, limit: int = 500) -> str:
     """A sentence on one line, in which all but plain words and numbers is set as code."""
-    runs = groupby(printable(text, limit).split(), key=lambda word: bool(_PLAIN_WORD.fullmatch(word)))
+    runs = groupby(clean(text, limit).split(), key=lambda word: bool(_PLAIN_WORD.fullmatch(word)))
     sentence = " ".join(" ".join(words) if plain else _span(" ".join(words)) for plain, words in runs)
     return _LIST_MARKER.sub(r"\1\\\2", sentence)
 
 
 def block(text: str, language: str = "text", limit: int = 4000) -> str:
     """A fenced block. It must start a line, outside any list or quotation."""
-    text, fence = _delimit(printable(text, limit), shortest=3)
+    text, fence = _delimit(clean(text, limit), shortest=3)
     return f"{fence}{language}\n{text}\n{fence}"
 
 

@@ -2,10 +2,11 @@
 
 import re
 
-from triage.masking import mask
-from triage.records import Finding, Job
-from triage.report import Changes, Counts, Failure, Report, Status, Verdict
-from triage.wording import count, short
+from qtest.triage.model.findings import Finding
+from qtest.triage.model.report import Changes, Counts, Failure, Report, Status, Verdict
+from qtest.triage.model.run import Job
+from qtest.triage.text import clean
+from qtest.triage.wording import count, short
 
 TITLES = {
     Verdict.NEW: "New",
@@ -17,19 +18,6 @@ TITLES = {
     Verdict.BROKEN_TRUNK: "Broken on trunk",
     Verdict.QUARANTINED: "Quarantined",
 }
-
-_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-# Control characters, halves of surrogate pairs, and the marks that reorder text or break lines unseen.
-_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def printable(text: str, limit: int) -> str:
-    """Untrusted text without secrets or control characters. Beyond ``limit``, its middle is left out."""
-    text = mask(_UNPRINTABLE.sub("", _COLOUR.sub("", text)))
-    if len(text) <= limit:
-        return text
-    half = limit // 2
-    return f"{text[:half]}…{text[-half:]}"
 
 
 def headline(report: Report) -> str:
@@ -86,11 +74,11 @@ def waiting_state(job: Job) -> str:
 
 def log_lines(finding: Finding) -> dict[int, str]:
     """The finding and its context, by line number. They are masked together, as a private key spans lines."""
-    context = mask("\n".join(finding.context)).split("\n") if finding.context else []
+    context = clean("\n".join(finding.context)).split("\n") if finding.context else []
     return dict(enumerate(context, finding.context_start)) | {finding.line: finding.text}
 
 
 def web_address(url: str) -> str:
     """The URL if it is fit to be a link, else nothing. Other schemes can run scripts or open local files."""
-    fit = re.fullmatch(r"https?://[!-~]{1,500}", url) and mask(url) == url
+    fit = re.fullmatch(r"https?://[!-~]{1,500}", url) and clean(url) == url
     return url if fit else ""

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 from click import style
 
-from triage.masking import mask
-from triage.render.phrases import log_lines, totals
-from triage.report import Failure, Group, Report, Status
-from triage.wording import count, listing
+from qtest.triage.model.report import Failure, Group, Report, Status
+from qtest.triage.render.phrases import log_lines, totals
+from qtest.triage.text import clean
+from qtest.triage.wording import count, listing
 
 MOST_GROUPS = 50
 MOST_TESTS = 10
@@ -17,13 +17,11 @@ MOST_SKIPS = 10
 DETAIL_LINES = 12
 
 _COLOURS = {Status.PASS: "green", Status.RERUN: "yellow", Status.FAIL: "red"}
-# Escape sequences and the characters that reorder text, so that a log cannot redraw the report.
-_UNPRINTABLE = re.compile(r"\x1b\[[\d;?]*[A-Za-z]|[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def plain(text: str) -> str:
     """One line of foreign text that neither a terminal nor a CI runner takes for a command."""
-    line = _UNPRINTABLE.sub(lambda found: " " if found[0] in "\r\n" else "", mask(text))
+    line = clean(text).replace("\n", " ")
     return re.sub(r"^(\s*):(?=:)", r"\1: ", line).replace("##[", "## [")
 
 
@@ -32,7 +30,7 @@ def _excerpt(failure: Failure) -> list[str]:
         numbered = log_lines(finding).items()
         return [f"{'>' if number == finding.line else ' '}{number:>6}  {line}" for number, line in numbered]
     lines = (
-        [line for line in mask(failure.error.detail).splitlines() if line.strip()] if failure.error else []
+        [line for line in clean(failure.error.detail).splitlines() if line.strip()] if failure.error else []
     )
     return lines if len(lines) <= DETAIL_LINES else ["...", *lines[-DETAIL_LINES:]]
 

@@ -7,9 +7,13 @@ import torch
 import torch.ao.quantization as tq
 from torch import nn
 
-from qtest.defects.kernels.conv import conv_pickle
-from qtest.defects.passes.compatibility import fx_conv_pickle, fx_lowered_package, scripted_batch_norm_qparams
-from qtest.defects.passes.torchscript import embedding_bag_4bit_jit_load
+from qtest.catalog.defects.kernels.conv import conv_pickle
+from qtest.catalog.defects.passes.compatibility import (
+    fx_conv_pickle,
+    fx_lowered_package,
+    scripted_batch_norm_qparams,
+)
+from qtest.catalog.defects.passes.torchscript import embedding_bag_4bit_jit_load
 from qtest.graph import qconfigs
 from qtest.graph.cases import unsettle
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import torch
 
-from suites.passes.compatibility.models import DEFECTS, MODELS
-from suites.passes.compatibility.routes import ROUTES
+from qtest.suites.passes.compatibility.models import DEFECTS, MODELS
+from qtest.suites.passes.compatibility.routes import ROUTES
 
 FOLDER = Path(__file__).with_name("saved")
 # A packaged graph module records where the torch that saved it was installed.

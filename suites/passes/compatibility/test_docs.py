@@ -8,14 +8,13 @@ import torch
 import torch.ao.quantization as tq
 from torch import nn
 
-from parametrize import parametrize, subtest
-from qtest import instantiate_backend_tests
+from qtest import instantiate_backend_tests, parametrize, subtest
+from qtest.catalog.defects.passes.compatibility import stale_docstring_examples
 from qtest.defects import known
-from qtest.defects.passes.compatibility import stale_docstring_examples
 from qtest.graph import fx
 from qtest.graph.assertions import assert_agree
 from qtest.graph.cases import Net
-from suites.passes.compatibility.docstrings import examples
+from qtest.suites.passes.compatibility.docstrings import examples
 
 pytestmark = pytest.mark.flow("eager", "fx")
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from parametrize import instantiate_parametrized_tests, parametrize
+from qtest import instantiate_parametrized_tests, parametrize
 
 pytestmark = pytest.mark.flow("eager")
 

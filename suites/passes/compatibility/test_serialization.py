@@ -7,14 +7,13 @@ from contextlib import nullcontext
 import pytest
 import torch
 
-from parametrize import parametrize, subtest
-from qtest import instantiate_backend_tests
+from qtest import instantiate_backend_tests, parametrize, subtest
 from qtest.defects import known
 from qtest.graph.diagnosis import sqnr
 from qtest.graph.stages import tensors
-from suites.passes.compatibility.models import DEFECTS, MODELS
-from suites.passes.compatibility.routes import ROUTES
-from suites.passes.compatibility.save_models import FOLDER
+from qtest.suites.passes.compatibility.models import DEFECTS, MODELS
+from qtest.suites.passes.compatibility.routes import ROUTES
+from qtest.suites.passes.compatibility.save_models import FOLDER
 
 
 def case(*arguments):

@@ -13,8 +13,8 @@ from torch.ao.quantization.backend_config import (
     utils,
 )
 
-from parametrize import instantiate_parametrized_tests, parametrize
-from suites.passes.cases import cases
+from qtest import instantiate_parametrized_tests, parametrize
+from qtest.suites.passes.cases import cases
 
 pytestmark = pytest.mark.flow("fx")
 

@@ -12,9 +12,9 @@ from torch.ao.nn import qat
 from torch.ao.quantization import qconfig_mapping
 from torch.ao.quantization import quantization_mappings as tables
 
-from parametrize import instantiate_parametrized_tests, parametrize
-from suites.passes.cases import cases
-from suites.passes.configs.summary import summary
+from qtest import instantiate_parametrized_tests, parametrize
+from qtest.suites.passes.cases import cases
+from qtest.suites.passes.configs.summary import summary
 
 pytestmark = pytest.mark.flow("eager")
 

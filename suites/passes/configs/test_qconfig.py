@@ -8,9 +8,9 @@ from torch.ao.quantization import qconfig as qconfigs
 from torch.ao.quantization import quant_type, utils
 from torch.ao.quantization.quant_type import QuantType
 
-from parametrize import instantiate_parametrized_tests, parametrize
-from suites.passes.cases import cases
-from suites.passes.configs.summary import summary
+from qtest import instantiate_parametrized_tests, parametrize
+from qtest.suites.passes.cases import cases
+from qtest.suites.passes.configs.summary import summary
 
 pytestmark = pytest.mark.flow("eager")
 

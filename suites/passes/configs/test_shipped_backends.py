@@ -22,9 +22,9 @@ from torch.ao.quantization.backend_config import _common_operator_config_utils a
 from torch.ao.quantization.utils import MatchAllNode
 from torch.utils._pytree import tree_leaves, tree_map
 
-from parametrize import instantiate_parametrized_tests, parametrize
+from qtest import instantiate_parametrized_tests, parametrize
 from qtest.graph.cases import unsettle
-from suites.passes.cases import cases
+from qtest.suites.passes.cases import cases
 
 pytestmark = pytest.mark.flow("fx")
 

@@ -9,11 +9,11 @@ from torch import nn
 from torch.ao.quantization import utils
 from torch.nn.utils.parametrize import register_parametrization
 
-from parametrize import instantiate_parametrized_tests
+from qtest import instantiate_parametrized_tests
+from qtest.catalog.defects.passes.observers import example_inputs_optional_arguments
 from qtest.defects import known
-from qtest.defects.passes.observers import example_inputs_optional_arguments
 from qtest.graph.cases import Net
-from suites.passes.cases import cases
+from qtest.suites.passes.cases import cases
 
 pytestmark = pytest.mark.flow("eager")
 

@@ -4,7 +4,7 @@ import torch
 from torch.ao import quantization as tq
 
 from qtest.graph import qconfigs
-from suites.passes import by_hand
+from qtest.suites.passes import by_hand
 
 
 def configured(module, qconfig=None):

@@ -6,17 +6,16 @@ from torch import nn
 from torch.ao import quantization as tq
 from torch.ao.nn import quantizable, quantized
 
-from parametrize import instantiate_parametrized_tests
-from qtest import instantiate_backend_tests
-from qtest.defects import known
-from qtest.defects.passes.attention import (
+from qtest import instantiate_backend_tests, instantiate_parametrized_tests
+from qtest.catalog.defects.passes.attention import (
     attention_batch_first,
     attention_bias_v_range,
     attention_dequantize_loses_weights,
 )
+from qtest.defects import known
 from qtest.graph.diagnosis import sqnr
-from suites.passes.cases import cases
-from suites.passes.eager.parts import as_integers, configured
+from qtest.suites.passes.cases import cases
+from qtest.suites.passes.eager.parts import as_integers, configured
 
 pytestmark = pytest.mark.flow("eager")
 

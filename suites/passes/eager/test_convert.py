@@ -14,10 +14,10 @@ from qtest.graph import eager, qconfigs
 from qtest.graph.assertions import assert_agree, assert_preserves_float
 from qtest.graph.cases import SHAPES, narrowing_batches
 from qtest.graph.stages import calibrate
-from suites.passes import by_hand
-from suites.passes.cases import cases
-from suites.passes.eager.parts import configured, leaves, observed_names, stubbed
-from suites.passes.inputs import rows
+from qtest.suites.passes import by_hand
+from qtest.suites.passes.cases import cases
+from qtest.suites.passes.eager.parts import configured, leaves, observed_names, stubbed
+from qtest.suites.passes.inputs import rows
 
 pytestmark = pytest.mark.flow("eager")
 

@@ -17,10 +17,10 @@ from qtest.graph import qconfigs
 from qtest.graph.assertions import assert_agree
 from qtest.graph.cases import SHAPES, layer_of_rank
 from qtest.graph.kernels import kernel_calls
-from suites.passes import by_hand
-from suites.passes.cases import cases
-from suites.passes.eager.parts import as_integers, configured, leaves
-from suites.passes.inputs import rows
+from qtest.suites.passes import by_hand
+from qtest.suites.passes.cases import cases
+from qtest.suites.passes.eager.parts import as_integers, configured, leaves
+from qtest.suites.passes.inputs import rows
 
 pytestmark = pytest.mark.flow("eager")
 

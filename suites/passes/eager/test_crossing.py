@@ -3,11 +3,11 @@
 import pytest
 
 from qtest import instantiate_backend_tests
-from qtest.graph.architectures import ARCHITECTURES, EMBEDDING
+from qtest.catalog.models.architectures import ARCHITECTURES, EMBEDDING
+from qtest.catalog.models.layers import OPERATORS, WEIGHTED, WEIGHTLESS
+from qtest.catalog.models.topologies import TOPOLOGIES
 from qtest.graph.crossing import cross
-from qtest.graph.operators import OPERATORS, WEIGHTED, WEIGHTLESS
-from qtest.graph.topologies import TOPOLOGIES
-from suites.passes.tables import DYNAMIC_MODELS, DYNAMIC_OPERATORS, DYNAMIC_TOPOLOGIES, each_case
+from qtest.suites.passes.tables import DYNAMIC_MODELS, DYNAMIC_OPERATORS, DYNAMIC_TOPOLOGIES, each_case
 
 pytestmark = pytest.mark.flow("eager")
 

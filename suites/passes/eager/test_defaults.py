@@ -7,7 +7,7 @@ import pytest
 from torch import nn
 from torch.ao.nn import intrinsic, qat, quantizable, quantized
 
-from parametrize import instantiate_parametrized_tests, parametrize
+from qtest import instantiate_parametrized_tests, parametrize
 
 pytestmark = pytest.mark.flow("eager")
 

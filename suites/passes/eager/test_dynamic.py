@@ -13,11 +13,11 @@ from qtest.graph import eager
 from qtest.graph.assertions import assert_agree, assert_close_to_float, assert_kernels, assert_preserves_float
 from qtest.graph.cases import Net
 from qtest.graph.triggers import as_seen_in_a_model
-from suites.passes import by_hand
-from suites.passes.cases import cases
-from suites.passes.eager.parts import leaves
-from suites.passes.engines import skip_without_float16_weights
-from suites.passes.inputs import rows
+from qtest.suites.passes import by_hand
+from qtest.suites.passes.cases import cases
+from qtest.suites.passes.eager.parts import leaves
+from qtest.suites.passes.engines import skip_without_float16_weights
+from qtest.suites.passes.inputs import rows
 
 pytestmark = pytest.mark.flow("eager")
 

@@ -11,13 +11,13 @@ from torch.ao.nn import intrinsic
 from torch.ao.quantization import fuser_method_mappings as fusers
 from torch.ao.quantization.utils import MatchAllNode
 
-from parametrize import instantiate_parametrized_tests, parametrize
+from qtest import instantiate_parametrized_tests, parametrize
 from qtest.graph.assertions import assert_preserves_float
 from qtest.graph.cases import SHAPES, layer_of_rank, unsettle
-from suites.passes import by_hand
-from suites.passes.cases import cases
-from suites.passes.eager.parts import leaves
-from suites.passes.inputs import images
+from qtest.suites.passes import by_hand
+from qtest.suites.passes.cases import cases
+from qtest.suites.passes.eager.parts import leaves
+from qtest.suites.passes.inputs import images
 
 pytestmark = pytest.mark.flow("eager")
 

@@ -9,16 +9,15 @@ from torch.ao import quantization as tq
 from torch.ao.nn import quantizable, quantized
 from torch.ao.nn.quantizable.modules.rnn import _LSTMLayer
 
-from parametrize import instantiate_parametrized_tests, parametrize
-from qtest import instantiate_backend_tests
+from qtest import instantiate_backend_tests, instantiate_parametrized_tests, parametrize
+from qtest.catalog.defects.passes.recurrent import lstm_clips_joined_states
 from qtest.defects import known
-from qtest.defects.passes.recurrent import lstm_clips_joined_states
 from qtest.graph.assertions import assert_agree, assert_preserves_float
 from qtest.graph.cases import Net
 from qtest.graph.diagnosis import sqnr
 from qtest.graph.stages import tensors
-from suites.passes.cases import cases
-from suites.passes.eager.parts import as_integers, configured
+from qtest.suites.passes.cases import cases
+from qtest.suites.passes.eager.parts import as_integers, configured
 
 pytestmark = pytest.mark.flow("eager")
 

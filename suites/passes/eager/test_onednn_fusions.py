@@ -12,9 +12,9 @@ from qtest import instantiate_backend_tests
 from qtest.graph.assertions import assert_agree
 from qtest.graph.cases import Net
 from qtest.graph.stages import calibrate
-from suites.passes.cases import cases
-from suites.passes.eager.parts import as_integers, stubbed
-from suites.passes.inputs import images, rows
+from qtest.suites.passes.cases import cases
+from qtest.suites.passes.eager.parts import as_integers, stubbed
+from qtest.suites.passes.inputs import images, rows
 
 pytestmark = pytest.mark.flow("eager")
 

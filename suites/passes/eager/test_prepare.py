@@ -10,13 +10,13 @@ from torch.ao.nn import intrinsic
 from torch.ao.nn.quantized import FloatFunctional
 from torch.ao.quantization.quantize import _get_observer_dict
 
-from parametrize import instantiate_parametrized_tests
+from qtest import instantiate_parametrized_tests
 from qtest.graph.cases import Net, narrowing_batches
 from qtest.graph.stages import calibrate
-from suites.passes import by_hand
-from suites.passes.cases import cases
-from suites.passes.eager.parts import configured, leaves, observed_names, stubbed
-from suites.passes.inputs import rows
+from qtest.suites.passes import by_hand
+from qtest.suites.passes.cases import cases
+from qtest.suites.passes.eager.parts import configured, leaves, observed_names, stubbed
+from qtest.suites.passes.inputs import rows
 
 pytestmark = pytest.mark.flow("eager")
 

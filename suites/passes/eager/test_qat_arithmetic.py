@@ -12,12 +12,12 @@ from torch.ao.nn import intrinsic, qat
 from torch.ao.nn.intrinsic import qat as fused_qat
 from torch.func import functional_call
 
-from parametrize import instantiate_parametrized_tests, parametrize
+from qtest import instantiate_parametrized_tests, parametrize
 from qtest.graph.assertions import assert_preserves_float
 from qtest.graph.cases import SHAPES, layer_of_rank, unsettle
-from suites.passes import by_hand
-from suites.passes.cases import cases
-from suites.passes.eager.parts import configured
+from qtest.suites.passes import by_hand
+from qtest.suites.passes.cases import cases
+from qtest.suites.passes.eager.parts import configured
 
 pytestmark = pytest.mark.flow("eager")
 

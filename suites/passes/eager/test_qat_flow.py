@@ -12,17 +12,16 @@ from torch.ao.nn.intrinsic import qat as fused_qat
 from torch.ao.nn.qat import dynamic as dynamic_qat
 from torch.nn.utils import parametrize as parametrizations
 
-from parametrize import instantiate_parametrized_tests
-from qtest import instantiate_backend_tests
+from qtest import instantiate_backend_tests, instantiate_parametrized_tests
 from qtest.defects import known
 from qtest.graph import qconfigs
 from qtest.graph.assertions import FAR_FROM_REFERENCE, assert_agree, assert_preserves_float
 from qtest.graph.cases import unsettle
 from qtest.graph.triggers import as_seen_in_a_model
-from suites.passes import by_hand
-from suites.passes.cases import cases
-from suites.passes.eager.parts import configured, leaves, stubbed
-from suites.passes.inputs import images, rows
+from qtest.suites.passes import by_hand
+from qtest.suites.passes.cases import cases
+from qtest.suites.passes.eager.parts import configured, leaves, stubbed
+from qtest.suites.passes.inputs import images, rows
 
 pytestmark = pytest.mark.flow("eager")
 

@@ -10,15 +10,14 @@ from torch.ao.nn.quantized import dynamic as nnqd
 from torch.ao.nn.quantized import reference as nnqr
 from torch.nn.utils.rnn import pack_padded_sequence
 
-from parametrize import instantiate_parametrized_tests, parametrize
-from qtest import instantiate_backend_tests
+from qtest import instantiate_backend_tests, instantiate_parametrized_tests, parametrize
+from qtest.catalog.defects.passes.recurrent import dynamic_lstm_ignores_projection
 from qtest.defects import isolated, known
-from qtest.defects.passes.recurrent import dynamic_lstm_ignores_projection
 from qtest.graph.assertions import assert_agree, assert_preserves_float
-from suites.passes import by_hand
-from suites.passes.cases import cases
-from suites.passes.eager.parts import configured
-from suites.passes.engines import skip_without_float16_weights
+from qtest.suites.passes import by_hand
+from qtest.suites.passes.cases import cases
+from qtest.suites.passes.eager.parts import configured
+from qtest.suites.passes.engines import skip_without_float16_weights
 
 pytestmark = pytest.mark.flow("eager")
 

@@ -8,14 +8,14 @@ import torch
 from torch import nn
 from torch.ao.nn.quantized import reference
 
-from parametrize import instantiate_parametrized_tests, parametrize
+from qtest import instantiate_parametrized_tests, parametrize
+from qtest.catalog.defects.passes.layers import reference_conv_transpose_output_size
 from qtest.defects import known
-from qtest.defects.passes.layers import reference_conv_transpose_output_size
 from qtest.graph.assertions import assert_preserves_float
 from qtest.graph.cases import SHAPES, layer_of_rank
-from suites.passes import by_hand
-from suites.passes.cases import cases
-from suites.passes.inputs import rows
+from qtest.suites.passes import by_hand
+from qtest.suites.passes.cases import cases
+from qtest.suites.passes.inputs import rows
 
 pytestmark = pytest.mark.flow("eager")
 

@@ -7,9 +7,9 @@ from torch.ao.quantization.backend_config import BackendConfig
 from torch.ao.quantization.fx import pattern_utils
 from torch.ao.quantization.fx.custom_config import ConvertCustomConfig, FuseCustomConfig, PrepareCustomConfig
 
-from parametrize import instantiate_parametrized_tests
-from suites.passes.cases import cases
-from suites.passes.fx.parts import PLAIN, everywhere
+from qtest import instantiate_parametrized_tests
+from qtest.suites.passes.cases import cases
+from qtest.suites.passes.fx.parts import PLAIN, everywhere
 
 pytestmark = pytest.mark.flow("fx")
 

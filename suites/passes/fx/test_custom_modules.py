@@ -11,8 +11,8 @@ from torch.ao.quantization.fx.custom_config import ConvertCustomConfig, PrepareC
 from torch.ao.quantization.quantize_fx import convert_to_reference_fx
 
 from qtest import instantiate_backend_tests
+from qtest.catalog.defects.passes.fx_custom import fx_layer_after_standalone_stays_float
 from qtest.defects import known
-from qtest.defects.passes.fx_custom import fx_layer_after_standalone_stays_float
 from qtest.graph import fx, qconfigs
 from qtest.graph.assertions import (
     assert_close_to_float,
@@ -23,10 +23,10 @@ from qtest.graph.assertions import (
 )
 from qtest.graph.cases import Net
 from qtest.graph.structure import outline
-from suites.passes import by_hand
-from suites.passes.cases import cases
-from suites.passes.fx.parts import custom_configs, everywhere, observed
-from suites.passes.inputs import rows
+from qtest.suites.passes import by_hand
+from qtest.suites.passes.cases import cases
+from qtest.suites.passes.fx.parts import custom_configs, everywhere, observed
+from qtest.suites.passes.inputs import rows
 
 pytestmark = pytest.mark.flow("fx")
 

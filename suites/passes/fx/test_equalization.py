@@ -10,18 +10,17 @@ from torch import nn
 from torch.ao.quantization.fx import _equalize as equalize
 from torch.ao.quantization.quantize_fx import convert_fx, convert_to_reference_fx, prepare_fx
 
-from parametrize import instantiate_parametrized_tests
-from qtest import instantiate_backend_tests
+from qtest import instantiate_backend_tests, instantiate_parametrized_tests
+from qtest.catalog.defects.passes import equalization as defects
 from qtest.defects import known
-from qtest.defects.passes import equalization as defects
 from qtest.graph import qconfigs
 from qtest.graph.assertions import assert_outline, assert_preserves_float
 from qtest.graph.cases import Net
 from qtest.graph.diagnosis import sqnr
 from qtest.graph.structure import outline
-from suites.passes import by_hand
-from suites.passes.cases import cases
-from suites.passes.fx.parts import everywhere, observed
+from qtest.suites.passes import by_hand
+from qtest.suites.passes.cases import cases
+from qtest.suites.passes.fx.parts import everywhere, observed
 
 pytestmark = pytest.mark.flow("fx")
 

@@ -17,11 +17,11 @@ from torch.ao.quantization.fx.match_utils import _is_match
 from torch.ao.quantization.quantize_fx import fuse_fx
 from torch.ao.quantization.utils import MatchAllNode
 
-from parametrize import instantiate_parametrized_tests
+from qtest import instantiate_parametrized_tests
 from qtest.graph.assertions import assert_outline, assert_preserves_float
 from qtest.graph.cases import Net, unsettle
-from suites.passes.cases import cases
-from suites.passes.inputs import images, rows
+from qtest.suites.passes.cases import cases
+from qtest.suites.passes.inputs import images, rows
 
 pytestmark = pytest.mark.flow("fx")
 

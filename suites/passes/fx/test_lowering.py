@@ -14,8 +14,11 @@ from torch.ao.quantization.fx.lower_to_qnnpack import lower_to_qnnpack
 from torch.ao.quantization.quantize_fx import convert_fx
 
 from qtest import instantiate_backend_tests
+from qtest.catalog.defects.passes.fx import (
+    fx_state_dict_loses_nested_weights,
+    fx_static_after_dynamic_stays_float,
+)
 from qtest.defects import known
-from qtest.defects.passes.fx import fx_state_dict_loses_nested_weights, fx_static_after_dynamic_stays_float
 from qtest.graph import fx, qconfigs
 from qtest.graph.assertions import (
     assert_agree,
@@ -26,11 +29,11 @@ from qtest.graph.assertions import (
 )
 from qtest.graph.cases import Net
 from qtest.graph.structure import outline
-from suites.passes import by_hand
-from suites.passes.cases import cases
-from suites.passes.engines import skip_without_float16_weights
-from suites.passes.fx.parts import everywhere, observed
-from suites.passes.inputs import rows
+from qtest.suites.passes import by_hand
+from qtest.suites.passes.cases import cases
+from qtest.suites.passes.engines import skip_without_float16_weights
+from qtest.suites.passes.fx.parts import everywhere, observed
+from qtest.suites.passes.inputs import rows
 
 pytestmark = pytest.mark.flow("fx")
 

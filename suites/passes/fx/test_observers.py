@@ -15,15 +15,15 @@ from torch.ao.quantization.backend_config import (
 from torch.ao.quantization.fx.custom_config import PrepareCustomConfig
 from torch.ao.quantization.quantize_fx import convert_to_reference_fx, prepare_qat_fx
 
-from parametrize import instantiate_parametrized_tests
+from qtest import instantiate_parametrized_tests
 from qtest.graph.assertions import assert_outline
 from qtest.graph.cases import Net
 from qtest.graph.stages import tensors
 from qtest.graph.structure import outline
-from suites.passes import by_hand
-from suites.passes.cases import cases
-from suites.passes.fx.parts import PLAIN, everywhere, observed
-from suites.passes.inputs import images, rows
+from qtest.suites.passes import by_hand
+from qtest.suites.passes.cases import cases
+from qtest.suites.passes.fx.parts import PLAIN, everywhere, observed
+from qtest.suites.passes.inputs import images, rows
 
 pytestmark = pytest.mark.flow("fx")
 

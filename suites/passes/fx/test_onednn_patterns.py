@@ -16,9 +16,9 @@ from qtest.graph.assertions import (
     assert_preserves_float,
 )
 from qtest.graph.cases import Net, unsettle
-from suites.passes.cases import cases
-from suites.passes.fx.parts import everywhere
-from suites.passes.inputs import images, rows
+from qtest.suites.passes.cases import cases
+from qtest.suites.passes.fx.parts import everywhere
+from qtest.suites.passes.inputs import images, rows
 
 pytestmark = pytest.mark.flow("fx")
 

@@ -9,12 +9,12 @@ from torch import nn
 from torch.ao import quantization as tq
 from torch.ao.quantization.quantize_fx import convert_to_reference_fx, prepare_fx, prepare_qat_fx
 
-from parametrize import instantiate_parametrized_tests
+from qtest import instantiate_parametrized_tests
 from qtest.graph.assertions import assert_outline, assert_preserves_float
 from qtest.graph.cases import Net
-from suites.passes.cases import cases
-from suites.passes.fx.parts import PLAIN, everywhere, observed
-from suites.passes.inputs import rows
+from qtest.suites.passes.cases import cases
+from qtest.suites.passes.fx.parts import PLAIN, everywhere, observed
+from qtest.suites.passes.inputs import rows
 
 pytestmark = pytest.mark.flow("fx")
 

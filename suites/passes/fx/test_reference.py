@@ -16,13 +16,13 @@ from torch.ao.quantization.quantize_fx import (
     prepare_qat_fx,
 )
 
-from parametrize import instantiate_parametrized_tests
+from qtest import instantiate_parametrized_tests
 from qtest.graph.assertions import assert_outline, assert_preserves_float
 from qtest.graph.cases import Net, unsettle
-from suites.passes import by_hand
-from suites.passes.cases import cases
-from suites.passes.fx.parts import PLAIN, everywhere, observed
-from suites.passes.inputs import images, rows
+from qtest.suites.passes import by_hand
+from qtest.suites.passes.cases import cases
+from qtest.suites.passes.fx.parts import PLAIN, everywhere, observed
+from qtest.suites.passes.inputs import images, rows
 
 pytestmark = pytest.mark.flow("fx")
 

@@ -12,15 +12,15 @@ from torch.ao.quantization.fx import lstm_utils
 from torch.ao.quantization.quantize_fx import convert_fx, prepare_fx
 
 from qtest import instantiate_backend_tests
+from qtest.catalog.defects.passes import fx_custom as defects
 from qtest.defects import known
-from qtest.defects.passes import fx_custom as defects
 from qtest.graph import qconfigs
 from qtest.graph.assertions import assert_agree, assert_preserves_float
 from qtest.graph.cases import Net
 from qtest.graph.diagnosis import sqnr
 from qtest.graph.structure import outline
-from suites.passes.cases import cases
-from suites.passes.fx.parts import PLAIN, custom_configs, observed
+from qtest.suites.passes.cases import cases
+from qtest.suites.passes.fx.parts import PLAIN, custom_configs, observed
 
 pytestmark = pytest.mark.flow("fx")
 

@@ -10,16 +10,16 @@ from torch.ao.quantization.fx.custom_config import PrepareCustomConfig
 from torch.ao.quantization.quantize_fx import convert_fx
 
 from qtest import instantiate_backend_tests
+from qtest.catalog.defects.passes.fx import fx_onednn_mapping_rejects_conv_transpose
 from qtest.defects import known
-from qtest.defects.passes.fx import fx_onednn_mapping_rejects_conv_transpose
 from qtest.graph import fx, qconfigs
 from qtest.graph.assertions import assert_agree, assert_close_to_float, assert_outline
 from qtest.graph.cases import Net, narrowing_batches
 from qtest.graph.stages import run
-from suites.passes import by_hand
-from suites.passes.cases import cases
-from suites.passes.fx.parts import observed
-from suites.passes.inputs import images, rows
+from qtest.suites.passes import by_hand
+from qtest.suites.passes.cases import cases
+from qtest.suites.passes.fx.parts import observed
+from qtest.suites.passes.inputs import images, rows
 
 pytestmark = pytest.mark.flow("fx")
 

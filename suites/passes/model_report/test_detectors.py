@@ -8,12 +8,12 @@ from numpy.testing import assert_allclose
 from torch import nn
 from torch.ao.quantization.fx._model_report import detector as detectors
 
-from parametrize import instantiate_parametrized_tests, parametrize
+from qtest import instantiate_parametrized_tests, parametrize
+from qtest.catalog.defects.passes.model_report import model_report_per_channel_qat
 from qtest.defects import known
-from qtest.defects.passes.model_report import model_report_per_channel_qat
 from qtest.reference.observers import tracked_range
-from suites.passes.cases import cases, drifting_batches
-from suites.passes.model_report.reporting import detect, prepared
+from qtest.suites.passes.cases import cases, drifting_batches
+from qtest.suites.passes.model_report.reporting import detect, prepared
 
 pytestmark = pytest.mark.flow("model_report")
 

@@ -6,11 +6,11 @@ import torch
 from numpy.testing import assert_allclose
 from torch.ao.quantization.fx._model_report.model_report_observer import ModelReportObserver
 
-from parametrize import instantiate_parametrized_tests, parametrize
+from qtest import instantiate_parametrized_tests, parametrize
+from qtest.catalog.defects.passes.model_report import model_report_percentile_axis
 from qtest.defects import known
-from qtest.defects.passes.model_report import model_report_percentile_axis
 from qtest.reference.observers import by_channel, tracked_range
-from suites.passes.cases import cases, drifting_batches
+from qtest.suites.passes.cases import cases, drifting_batches
 
 pytestmark = pytest.mark.flow("model_report")
 

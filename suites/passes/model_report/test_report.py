@@ -13,15 +13,14 @@ from torch.ao.quantization.fx._model_report import detector as detectors
 from torch.ao.quantization.fx._model_report import model_report_visualizer as visualizing
 from torch.ao.quantization.fx._model_report.model_report import ModelReport
 
-from parametrize import instantiate_parametrized_tests
-from qtest import instantiate_backend_tests
+from qtest import instantiate_backend_tests, instantiate_parametrized_tests
+from qtest.catalog.defects.passes.model_report import model_report_channel_table, model_report_plot_averages
 from qtest.defects import known
-from qtest.defects.passes.model_report import model_report_channel_table, model_report_plot_averages
 from qtest.graph import fx
 from qtest.graph.assertions import assert_close_to_float, assert_kernels, assert_preserves_float
-from suites.passes.cases import cases, drifting_batches
-from suites.passes.configs.summary import summary
-from suites.passes.model_report.reporting import calibrated_report, prepared
+from qtest.suites.passes.cases import cases, drifting_batches
+from qtest.suites.passes.configs.summary import summary
+from qtest.suites.passes.model_report.reporting import calibrated_report, prepared
 
 pytestmark = pytest.mark.flow("model_report")
 

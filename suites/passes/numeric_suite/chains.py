@@ -10,7 +10,7 @@ from torch.ao.ns._numeric_suite_fx import NSTracer
 
 from qtest.graph.cases import Net, unsettle
 from qtest.graph.stages import fresh
-from suites.passes.cases import cases
+from qtest.suites.passes.cases import cases
 
 
 def function(call, *weight):

@@ -8,12 +8,12 @@ from torch import nn
 from torch.ao.ns import _numeric_suite as ns
 
 from qtest import instantiate_backend_tests
+from qtest.catalog.defects.passes.numeric_suite import fused_output_logged_twice, shadow_logger_drops_samples
 from qtest.defects import known
-from qtest.defects.passes.numeric_suite import fused_output_logged_twice, shadow_logger_drops_samples
 from qtest.graph import qconfigs
 from qtest.graph.cases import Net
-from suites.passes.cases import cases
-from suites.passes.numeric_suite.chains import assert_same
+from qtest.suites.passes.cases import cases
+from qtest.suites.passes.numeric_suite.chains import assert_same
 
 pytestmark = pytest.mark.flow("numeric_suite", "eager")
 

@@ -13,19 +13,19 @@ from torch.ao.ns.fx import mappings, utils, weight_utils
 from torch.ao.quantization.backend_config.native import get_test_only_legacy_native_backend_config
 
 from qtest import instantiate_backend_tests
-from qtest.defects import known
-from qtest.defects.passes.numeric_suite import (
+from qtest.catalog.defects.passes.numeric_suite import (
     extracted_conv1d_weight_rank,
     shadow_copy_refuses_none,
     shadow_copy_refuses_overloads,
     shadow_takes_quantized_module_for_float,
 )
+from qtest.defects import known
 from qtest.graph import fx
 from qtest.graph.cases import Net
 from qtest.graph.diagnosis import sqnr
 from qtest.graph.stages import calibrate, run
-from suites.passes.cases import cases
-from suites.passes.numeric_suite.chains import (
+from qtest.suites.passes.cases import cases
+from qtest.suites.passes.numeric_suite.chains import (
     assert_same,
     block_values,
     chain,

@@ -8,9 +8,9 @@ import torch.nn.functional as F
 from torch import nn
 from torch.ao.ns.fx import graph_matcher, mappings, pattern_utils
 
-from parametrize import instantiate_parametrized_tests
-from suites.passes.cases import cases
-from suites.passes.numeric_suite.chains import last_call, traced
+from qtest import instantiate_parametrized_tests
+from qtest.suites.passes.cases import cases
+from qtest.suites.passes.numeric_suite.chains import last_call, traced
 
 pytestmark = pytest.mark.flow("numeric_suite", "fx")
 

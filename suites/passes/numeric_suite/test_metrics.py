@@ -5,8 +5,8 @@ import torch
 from torch.ao.ns import _numeric_suite_fx as ns
 from torch.ao.ns.fx import utils
 
-from parametrize import instantiate_parametrized_tests
-from suites.passes.cases import cases
+from qtest import instantiate_parametrized_tests
+from qtest.suites.passes.cases import cases
 
 pytestmark = pytest.mark.flow("numeric_suite")
 

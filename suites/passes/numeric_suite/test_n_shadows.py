@@ -14,17 +14,16 @@ from torch.ao.ns.fx.qconfig_multi_mapping import QConfigMultiMapping
 from torch.ao.quantization import quantize_fx
 from torch.ao.quantization.backend_config import get_native_backend_config
 
-from parametrize import instantiate_parametrized_tests
-from qtest import instantiate_backend_tests
+from qtest import instantiate_backend_tests, instantiate_parametrized_tests
+from qtest.catalog.defects.passes.numeric_suite import multi_mapping_moves_entries, n_shadows_keyword_tensor
 from qtest.defects import known
-from qtest.defects.passes.numeric_suite import multi_mapping_moves_entries, n_shadows_keyword_tensor
 from qtest.graph import fx
 from qtest.graph.cases import Net
 from qtest.graph.diagnosis import sqnr
 from qtest.graph.stages import calibrate, run
-from suites.passes.cases import cases
-from suites.passes.configs.summary import summary
-from suites.passes.numeric_suite.chains import assert_same, block_values, chain, function, linears
+from qtest.suites.passes.cases import cases
+from qtest.suites.passes.configs.summary import summary
+from qtest.suites.passes.numeric_suite.chains import assert_same, block_values, chain, function, linears
 
 pytestmark = pytest.mark.flow("numeric_suite", "fx")
 

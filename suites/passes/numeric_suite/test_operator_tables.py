@@ -13,11 +13,11 @@ from torch.ao.nn import intrinsic
 from torch.ao.ns import _numeric_suite_fx as ns
 from torch.ao.ns.fx import mappings, utils, weight_utils
 
-from parametrize import instantiate_parametrized_tests
+from qtest import instantiate_parametrized_tests
+from qtest.catalog.defects.passes.numeric_suite import numeric_suite_keyword_input
 from qtest.defects import known
-from qtest.defects.passes.numeric_suite import numeric_suite_keyword_input
-from suites.passes.cases import cases
-from suites.passes.numeric_suite.chains import last_call, traced
+from qtest.suites.passes.cases import cases
+from qtest.suites.passes.numeric_suite.chains import last_call, traced
 
 pytestmark = pytest.mark.flow("numeric_suite", "fx")
 

@@ -7,10 +7,9 @@ import torch.ao.quantization as tq
 from numpy.testing import assert_allclose, assert_array_equal
 from torch.ao.quantization._learnable_fake_quantize import _LearnableFakeQuantize as Learnable
 
-from parametrize import instantiate_parametrized_tests
-from qtest import instantiate_backend_tests
+from qtest import instantiate_backend_tests, instantiate_parametrized_tests
 from qtest.reference import observers as reference
-from suites.passes.cases import cases, drifting_batches
+from qtest.suites.passes.cases import cases, drifting_batches
 
 pytestmark = pytest.mark.flow("eager")
 

@@ -6,9 +6,9 @@ import torch
 from numpy.testing import assert_allclose
 from torch.ao.quantization import HistogramObserver
 
-from parametrize import instantiate_parametrized_tests
+from qtest import instantiate_parametrized_tests
 from qtest.reference import observers as reference
-from suites.passes.cases import cases, drifting_batches
+from qtest.suites.passes.cases import cases, drifting_batches
 
 pytestmark = pytest.mark.flow("eager")
 

@@ -8,10 +8,10 @@ import torch
 import torch.ao.quantization as tq
 from torch.ao.quantization import observer as observers
 
-from parametrize import instantiate_parametrized_tests
+from qtest import instantiate_parametrized_tests
+from qtest.catalog.defects.passes.observers import placeholder_compute_dtype
 from qtest.defects import known
-from qtest.defects.passes.observers import placeholder_compute_dtype
-from suites.passes.cases import cases, drifting_batches
+from qtest.suites.passes.cases import cases, drifting_batches
 
 pytestmark = pytest.mark.flow("eager")
 

@@ -6,9 +6,9 @@ import torch.ao.quantization as tq
 from numpy.testing import assert_allclose, assert_array_equal
 from torch.ao.quantization.utils import determine_qparams
 
-from parametrize import instantiate_parametrized_tests
+from qtest import instantiate_parametrized_tests
 from qtest.reference import observers as reference
-from suites.passes.cases import cases, drifting_batches
+from qtest.suites.passes.cases import cases, drifting_batches
 
 pytestmark = pytest.mark.flow("eager")
 

@@ -7,15 +7,15 @@ import torch
 import torch.ao.quantization as tq
 from torch import nn
 
-from parametrize import instantiate_parametrized_tests
-from qtest.defects import known
-from qtest.defects.passes.observers import (
+from qtest import instantiate_parametrized_tests
+from qtest.catalog.defects.passes.observers import (
     observer_state_loses_eps,
     per_channel_observer_old_state,
     scripted_per_channel_observer_state,
 )
+from qtest.defects import known
 from qtest.graph.stages import calibrate
-from suites.passes.cases import cases, drifting_batches
+from qtest.suites.passes.cases import cases, drifting_batches
 
 pytestmark = pytest.mark.flow("eager")
 

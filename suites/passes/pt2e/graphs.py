@@ -1,9 +1,9 @@
 """Reading the graphs that PT2E makes."""
 
+from qtest.catalog.models.architectures import ARCHITECTURES
+from qtest.catalog.models.layers import OPERATORS
+from qtest.catalog.models.topologies import TOPOLOGIES
 from qtest.graph import pt2e
-from qtest.graph.architectures import ARCHITECTURES
-from qtest.graph.operators import OPERATORS
-from qtest.graph.topologies import TOPOLOGIES
 
 CASES = {case.name: case for case in (*OPERATORS, *TOPOLOGIES, *ARCHITECTURES)}
 _SHORT = {"quantize_per_tensor": "Q", "dequantize_per_tensor": "D", "dequantize_per_channel": "W"}

@@ -3,12 +3,11 @@
 import pytest
 import torch.ao.quantization as tq
 
-from parametrize import parametrize
-from qtest import instantiate_backend_tests
+from qtest import instantiate_backend_tests, parametrize
 from qtest.graph import fx, pt2e
 from qtest.graph.assertions import assert_agree
 from qtest.graph.stages import run
-from suites.passes.pt2e.graphs import CASES
+from qtest.suites.passes.pt2e.graphs import CASES
 
 pytestmark = [pytest.mark.torchao, pytest.mark.flow("pt2e", "fx")]
 

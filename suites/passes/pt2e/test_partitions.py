@@ -7,10 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from parametrize import instantiate_parametrized_tests
+from qtest import instantiate_parametrized_tests
 from qtest.graph import pt2e
 from qtest.graph.cases import Net
-from suites.passes.cases import cases
+from qtest.suites.passes.cases import cases
 
 pytestmark = [pytest.mark.torchao, pytest.mark.flow("pt2e")]
 

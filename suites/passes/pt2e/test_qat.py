@@ -9,16 +9,18 @@ import pytest
 import torch
 from torch import nn
 
-from parametrize import parametrize, subtest
-from qtest import instantiate_backend_tests
+from qtest import instantiate_backend_tests, parametrize, subtest
+from qtest.catalog.defects.passes.pt2e import (
+    pt2e_mode_switch_resets_arguments,
+    pt2e_qat_resets_norm_arguments,
+)
 from qtest.defects import known
-from qtest.defects.passes.pt2e import pt2e_mode_switch_resets_arguments, pt2e_qat_resets_norm_arguments
 from qtest.graph import pt2e
 from qtest.graph.assertions import assert_agree, assert_close_to_float, assert_preserves_float
 from qtest.graph.cases import unsettle
 from qtest.graph.diagnosis import sqnr
-from suites.passes.cases import cases, drifting_batches
-from suites.passes.pt2e.graphs import CASES, calls
+from qtest.suites.passes.cases import cases, drifting_batches
+from qtest.suites.passes.pt2e.graphs import CASES, calls
 
 pytestmark = [pytest.mark.torchao, pytest.mark.flow("pt2e")]
 

@@ -10,20 +10,19 @@ import torch.nn.functional as F
 from numpy.testing import assert_allclose
 from torch import nn
 
-from parametrize import parametrize, subtest
-from qtest import instantiate_backend_tests
+from qtest import instantiate_backend_tests, parametrize, subtest
+from qtest.catalog.defects.passes import pt2e as defects
+from qtest.catalog.models.architectures import ARCHITECTURES
+from qtest.catalog.models.layers import OPERATORS
+from qtest.catalog.models.topologies import TOPOLOGIES
 from qtest.defects import known
-from qtest.defects.passes import pt2e as defects
 from qtest.graph import pt2e
-from qtest.graph.architectures import ARCHITECTURES
 from qtest.graph.assertions import assert_close_to_float, assert_preserves_float
 from qtest.graph.cases import Net
-from qtest.graph.operators import OPERATORS
 from qtest.graph.stages import run
-from qtest.graph.topologies import TOPOLOGIES
 from qtest.reference import observers as reference
-from suites.passes.cases import cases, drifting_batches
-from suites.passes.pt2e.graphs import CASES, calls, outline
+from qtest.suites.passes.cases import cases, drifting_batches
+from qtest.suites.passes.pt2e.graphs import CASES, calls, outline
 
 pytestmark = [pytest.mark.torchao, pytest.mark.flow("pt2e")]
 

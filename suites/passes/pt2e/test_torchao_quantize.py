@@ -9,10 +9,10 @@ import torch.nn.functional as F
 from numpy.testing import assert_allclose
 from torch import nn
 
-from parametrize import instantiate_parametrized_tests
+from qtest import instantiate_parametrized_tests
 from qtest.graph.diagnosis import sqnr
 from qtest.reference import observers as reference
-from suites.passes.cases import cases
+from qtest.suites.passes.cases import cases
 
 pytestmark = [pytest.mark.torchao, pytest.mark.flow("quantize_")]
 

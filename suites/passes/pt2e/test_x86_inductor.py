@@ -6,13 +6,13 @@ import pytest
 import torch
 
 from qtest import instantiate_backend_tests
+from qtest.catalog.defects.passes.pt2e import pt2e_lowering_ignores_layout
 from qtest.defects import known
-from qtest.defects.passes.pt2e import pt2e_lowering_ignores_layout
 from qtest.graph import pt2e
 from qtest.graph.assertions import assert_agree, assert_close_to_float
 from qtest.graph.stages import run
-from suites.passes.cases import cases
-from suites.passes.pt2e.graphs import CASES
+from qtest.suites.passes.cases import cases
+from qtest.suites.passes.pt2e.graphs import CASES
 
 pytestmark = [pytest.mark.torchao, pytest.mark.flow("pt2e")]
 

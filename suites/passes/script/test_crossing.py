@@ -6,12 +6,12 @@ Compiling is slow, so the default tier takes a part of each table, and the night
 import pytest
 
 from qtest import instantiate_backend_tests
-from qtest.graph.architectures import ARCHITECTURES
+from qtest.catalog.models.architectures import ARCHITECTURES
+from qtest.catalog.models.layers import OPERATORS, WEIGHTED
+from qtest.catalog.models.topologies import TOPOLOGIES
 from qtest.graph.cases import SHAPES
 from qtest.graph.crossing import cross
-from qtest.graph.operators import OPERATORS, WEIGHTED
-from qtest.graph.topologies import TOPOLOGIES
-from suites.passes.tables import DYNAMIC_MODELS, DYNAMIC_OPERATORS, DYNAMIC_TOPOLOGIES, each_case
+from qtest.suites.passes.tables import DYNAMIC_MODELS, DYNAMIC_OPERATORS, DYNAMIC_TOPOLOGIES, each_case
 
 pytestmark = pytest.mark.flow("jit")
 

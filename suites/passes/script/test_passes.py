@@ -22,10 +22,10 @@ from qtest.graph.assertions import (
 )
 from qtest.graph.cases import narrowing_batches, unsettle
 from qtest.graph.stages import calibrate
-from suites.passes import by_hand
-from suites.passes.cases import cases
-from suites.passes.engines import skip_without_float16_weights
-from suites.passes.inputs import images, rows
+from qtest.suites.passes import by_hand
+from qtest.suites.passes.cases import cases
+from qtest.suites.passes.engines import skip_without_float16_weights
+from qtest.suites.passes.inputs import images, rows
 
 pytestmark = pytest.mark.flow("jit")
 

@@ -2,14 +2,14 @@
 
 import re
 
-from triage.logs.failed_tests.cargo_output import Cargo
-from triage.logs.failed_tests.go_output import GoTest
-from triage.logs.failed_tests.gtest_output import GoogleTest
-from triage.logs.failed_tests.ledger import Ledger
-from triage.logs.failed_tests.pytest_output import Pytest
-from triage.logs.failed_tests.unittest_output import Unittest
-from triage.logs.lines import Line
-from triage.logs.reading import Literals, Window
+from qtest.triage.logs.failed_tests.cargo_output import Cargo
+from qtest.triage.logs.failed_tests.go_output import GoTest
+from qtest.triage.logs.failed_tests.gtest_output import GoogleTest
+from qtest.triage.logs.failed_tests.ledger import Ledger
+from qtest.triage.logs.failed_tests.pytest_output import Pytest
+from qtest.triage.logs.failed_tests.unittest_output import Unittest
+from qtest.triage.logs.lines import Line
+from qtest.triage.logs.reading import Literals, Window
 
 _READERS = (Pytest, Unittest, GoogleTest, GoTest, Cargo)
 _RETRY_TEXTS = ("Retrying", "run-last-failure", "Repeating all tests", "Attempt ", "Rerunning", "Re-running")

@@ -3,9 +3,9 @@
 import re
 from itertools import dropwhile, islice
 
-from triage.logs.failed_tests.reader import Reader, paragraph, until
-from triage.logs.lines import Line
-from triage.records import Error
+from qtest.triage.logs.failed_tests.reader import Reader, paragraph, until
+from qtest.triage.logs.lines import Line
+from qtest.triage.model.results import Error
 
 _FAIL = re.compile(r"\s*--- FAIL: (\S+) \(")
 _PACKAGE = re.compile(r"FAIL\s+(\S+)\s+(?:[\d.]+s|\(cached\))$")

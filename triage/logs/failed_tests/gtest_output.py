@@ -3,8 +3,8 @@
 import re
 from itertools import dropwhile
 
-from triage.logs.failed_tests.reader import Reader, paragraph, until
-from triage.logs.lines import Line
+from qtest.triage.logs.failed_tests.reader import Reader, paragraph, until
+from qtest.triage.logs.lines import Line
 
 _CTEST = re.compile(r"\d+: ?")
 _RESULT = re.compile(

@@ -5,8 +5,8 @@ from sys import maxsize
 
 from msgspec import Struct
 
-from triage.logs.failed_tests.ranges import Ranges
-from triage.records import Error, Outcome, Results, Try
+from qtest.triage.logs.failed_tests.ranges import Ranges
+from qtest.triage.model.results import Error, Outcome, Results, Try
 
 MAX_FAILURES = 25_000
 MAX_DETAILED = 1_000

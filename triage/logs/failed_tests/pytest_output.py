@@ -8,11 +8,11 @@ import re
 from collections import defaultdict, deque
 from typing import NamedTuple
 
-from triage.logs.failed_tests.ledger import MAX_MESSAGE, Ledger
-from triage.logs.failed_tests.pytest_sections import TITLE, first_file, guess_id, message_of, title_of
-from triage.logs.failed_tests.reader import MAX_MENTIONS, Reader, failed_try, raised, until
-from triage.logs.lines import Line
-from triage.records import Error
+from qtest.triage.logs.failed_tests.ledger import MAX_MESSAGE, Ledger
+from qtest.triage.logs.failed_tests.pytest_sections import TITLE, first_file, guess_id, message_of, title_of
+from qtest.triage.logs.failed_tests.reader import MAX_MENTIONS, Reader, failed_try, raised, until
+from qtest.triage.logs.lines import Line
+from qtest.triage.model.results import Error
 
 _ID = r"(?P<test>[^\s:\[(][^:\[(]*?(?::[\\/][^:\[]*?)?(?:\.\w+::[^\s\[]+(?:\[.*?\])?|\.py))"
 _WORD = (

@@ -3,7 +3,7 @@
 import re
 from textwrap import dedent
 
-from triage.logs.failed_tests.reader import paragraph, raised
+from qtest.triage.logs.failed_tests.reader import paragraph, raised
 
 TITLE = re.compile(
     r"_+ (?:ERROR (?:at (?P<phase>\w+) of|(?P<collecting>collecting)) |\[doctest\] )?"

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from itertools import islice, takewhile
 from typing import ClassVar
 
-from triage.logs.failed_tests.ledger import MAX_FAILURES, Ledger
-from triage.logs.lines import Line
-from triage.records import Error, Outcome, Try
+from qtest.triage.logs.failed_tests.ledger import MAX_FAILURES, Ledger
+from qtest.triage.logs.lines import Line
+from qtest.triage.model.results import Error, Outcome, Try
 
 MAX_MENTIONS = 3 * MAX_FAILURES
 """A framework names each failure up to three times."""

@@ -3,8 +3,8 @@
 import re
 from itertools import islice
 
-from triage.logs.failed_tests.reader import Reader, paragraph, raised, until
-from triage.logs.lines import Line
+from qtest.triage.logs.failed_tests.reader import Reader, paragraph, raised, until
+from qtest.triage.logs.lines import Line
 
 _TEST = r"(?P<name>\w\S*) \((?P<owner>[\w.]+)\)(?: (?P<subtest>[(\[].*[)\]]))?"
 _HEADING = re.compile(rf"(?:FAIL|ERROR|UNEXPECTED SUCCESS)(?: \[[\d.]+s\])?: {_TEST}$")

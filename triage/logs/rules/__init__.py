@@ -10,9 +10,9 @@ from typing import Annotated, Any, Literal, cast
 
 from msgspec import Meta, Struct
 
-from triage.config import FILE_NAME, convert, parse_toml
-from triage.errors import InputError
-from triage.records import Cause
+from qtest.triage.config import FILE_NAME, convert, parse_toml
+from qtest.triage.errors import InputError
+from qtest.triage.model.findings import Cause
 
 USER_PATTERN_SECONDS = 0.25
 

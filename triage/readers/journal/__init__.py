@@ -5,22 +5,18 @@ from pathlib import Path
 
 import msgspec
 
-from triage.errors import InputError, refuse_newer
-from triage.readers.journal import events
-from triage.readers.journal.ledger import Ledger
-from triage.records import Results
-from triage.wording import listing
+from qtest.triage.errors import InputError
+from qtest.triage.formats import events
+from qtest.triage.formats.plan import MAX_SHARDS
+from qtest.triage.formats.version import UNREADABLE, check_schema
+from qtest.triage.model.results import Results
+from qtest.triage.readers.journal.ledger import Ledger
+from qtest.triage.wording import listing
 
 MAX_BYTES = 2**30
-MAX_SHARDS = 10_000
 MAX_DAMAGED_LINES = 100
-UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
 
 decode_event = msgspec.json.Decoder(events.Event).decode
-
-
-class _Versioned(msgspec.Struct):
-    schema: int
 
 
 def read_journal(path: Path) -> Results:
@@ -50,11 +46,6 @@ def cut_short(how: str, ledger: Ledger) -> str:
     """The gap of a run that ended early, with the tests that it was in the middle of."""
     running = [test for test in ledger.running.values() if test not in ledger.results]
     return f"the run {how}" + (f" while it ran {listing(running)}" if running else "")
-
-
-def check_schema(path: Path, content: bytes, known: int) -> None:
-    """Refuse a newer format by name, before its other fields can cause a vaguer error."""
-    refuse_newer(path, "schema", msgspec.json.decode(content, type=_Versioned).schema, known)
 
 
 def _read_header(path: Path, line: bytes) -> events.Opened:

@@ -2,9 +2,9 @@
 
 from msgspec.structs import replace
 
-from triage.ids import file_of
-from triage.readers.journal import events
-from triage.records import Outcome, Results, Shard
+from qtest.triage.formats import events
+from qtest.triage.model.ids import file_of
+from qtest.triage.model.results import Outcome, Results, Shard
 
 
 class Ledger:

@@ -1,5 +1,5 @@
 """A streaming reader for JUnit XML, in the dialects that test runners really write."""
 
-from triage.readers.junit.parser import read_junit
+from qtest.triage.readers.junit.parser import read_junit
 
 __all__ = ["read_junit"]

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from triage.records import Error, Outcome, Try
+from qtest.triage.model.results import Error, Outcome, Try
 
 FAILURE_TAGS = frozenset({"failure", "error"})
 RETRY_TAGS = frozenset({"flakyFailure", "flakyError", "rerunFailure", "rerunError", "rerun"})

@@ -5,13 +5,13 @@ from functools import partial
 from pathlib import Path
 from xml.parsers import expat
 
-from triage.errors import InputError
-from triage.readers.junit.cases import FAILURE_TAGS, OUTPUT_TAGS, RETRY_TAGS, Case, Child, clip
-from triage.readers.junit.plain_passes import split
-from triage.readers.junit.producers import UNKNOWN
-from triage.readers.junit.suite import Suite
-from triage.readers.junit.text import chunks
-from triage.records import Results
+from qtest.triage.errors import InputError
+from qtest.triage.model.results import Results
+from qtest.triage.readers.junit.cases import FAILURE_TAGS, OUTPUT_TAGS, RETRY_TAGS, Case, Child, clip
+from qtest.triage.readers.junit.plain_passes import split
+from qtest.triage.readers.junit.producers import UNKNOWN
+from qtest.triage.readers.junit.suite import Suite
+from qtest.triage.readers.junit.text import chunks
 
 MAX_DEPTH = 200
 MAX_BYTES = 4 * 2**30

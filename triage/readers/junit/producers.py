@@ -7,7 +7,7 @@ from itertools import chain
 
 from msgspec.structs import replace
 
-from triage.records import Error, Outcome, Try, still_fails
+from qtest.triage.model.results import Error, Outcome, Try, still_fails
 
 
 class Repeats(Enum):

@@ -6,10 +6,11 @@ from operator import add
 
 from msgspec.structs import replace
 
-from triage.ids import split
-from triage.readers.junit.cases import FAILURE_TAGS, Case, Child, error_of, seconds, tries_of
-from triage.readers.junit.plain_passes import Stretch
-from triage.readers.junit.producers import (
+from qtest.triage.model.ids import split
+from qtest.triage.model.results import Results, Try
+from qtest.triage.readers.junit.cases import FAILURE_TAGS, Case, Child, error_of, seconds, tries_of
+from qtest.triage.readers.junit.plain_passes import Stretch
+from qtest.triage.readers.junit.producers import (
     PYTEST,
     Producer,
     Repeats,
@@ -18,7 +19,6 @@ from triage.readers.junit.producers import (
     recognise,
     resolve_repeats,
 )
-from triage.records import Results, Try
 
 _LABELS = frozenset({"backend", "op", "known_defect"})
 

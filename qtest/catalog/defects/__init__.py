@@ -1,0 +1,1 @@
+"""The known defects. Each package here is named in the entry-point group ``qtest.defects``."""

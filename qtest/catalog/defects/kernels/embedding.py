@@ -1,0 +1,132 @@
+"""Known defects of the embedding kernels."""
+
+from typing import Any
+
+import torch
+
+from qtest.catalog.defects.kernels.models import as_dense, is_strided
+from qtest.defects import ENGINES, Accepts, Wrong, defect, must_refuse
+from qtest.defects.tensors import assert_holds, quantized
+
+BAGS = (
+    "quantized::embedding_bag_*_rowwise_offsets",
+    "quantized::embedding_bag_byte",
+    "quantized::embedding_bag_4bit",
+)
+
+
+def _bags(offsets: list[int], **options: Any) -> Any:
+    """Bags of the rows [1] and [3], in that order."""
+    table = quantized.embedding_bag_byte_prepack(torch.tensor([[1.0], [3.0]]))
+    return quantized.embedding_bag_byte_rowwise_offsets(
+        table, torch.tensor([0, 1]), torch.tensor(offsets), **options
+    )
+
+
+@defect(
+    op="quantized::embedding_bag_byte, 4bit and 2bit",
+    backends=ENGINES,
+    condition="The mode is mean, which is nn.EmbeddingBag's default, or max.",
+    symptom=Wrong(as_if=lambda case: {"mode": 0}),
+    workaround="For the mean, pass the reciprocal of each bag's length as per_sample_weights.",
+    operators=(*BAGS, "*.EmbeddingBag"),
+    when=lambda case: case["mode"] != 0,
+)
+def embedding_bag_ignores_mode(trigger: bool) -> None:
+    """Embedding bags are always summed."""
+    options = {"mode": 1} if trigger else {"per_sample_weights": torch.full((2,), 0.5)}
+    assert_holds(_bags([0], **options), [2])
+
+
+@defect(
+    op="quantized::embedding_bag_byte, 4bit and 2bit",
+    backends=ENGINES,
+    condition="per_sample_weights or compressed_indices_mapping is not contiguous.",
+    symptom=Wrong(as_if=lambda case: as_dense(case, "weights", "mapping")),
+    workaround="Call `.contiguous()` on them.",
+    operators=BAGS,
+    when=lambda case: is_strided(case, "weights", "mapping"),
+)
+def embedding_bag_strided_weights(trigger: bool) -> None:
+    """Embedding bags ignore the strides of their optional tensors."""
+    weights = torch.tensor([1.0, 9.0, 2.0])[::2]
+    assert_holds(_bags([0], per_sample_weights=weights if trigger else weights.contiguous()), [7])
+
+
+@defect(
+    op="quantized::embedding_bag_byte, 4bit and 2bit",
+    backends=ENGINES,
+    condition="There are fewer per_sample_weights than indices, or the offsets decrease.",
+    symptom=Accepts(),
+    operators=BAGS,
+    when=lambda case: case.invalid in ("too few weights", "decreasing offsets"),
+)
+def embedding_bag_unchecked_lengths(trigger: bool) -> None:
+    """Embedding bags read beyond their weights instead of refusing them."""
+    with must_refuse(trigger):
+        _bags([0], per_sample_weights=torch.ones(1 if trigger else 2))
+
+
+@defect(
+    op="quantized::embedding_bag_byte_unpack, 4bit_unpack and 2bit_unpack",
+    backends=ENGINES,
+    condition="The packed table is not contiguous.",
+    symptom=Wrong("off by"),
+    workaround="Call `.contiguous()` on it.",
+    operators=("quantized::embedding_bag_*_unpack",),
+    when=lambda case: is_strided(case, "table"),
+)
+def embedding_unpack_strided(trigger: bool) -> None:
+    """Unpacking ignores the strides of the table."""
+    rows = quantized.embedding_bag_byte_prepack(torch.tensor([[1.0], [2.0], [3.0]]))[::2]
+    assert_holds(quantized.embedding_bag_byte_unpack(rows if trigger else rows.contiguous()), [1, 3])
+
+
+@defect(
+    op="quantized::embedding_bag_byte_prepack_with_rowwise_min_max",
+    backends=ENGINES,
+    condition="A value lies outside the range given for its row.",
+    symptom=Wrong(r"^result\[0\]"),
+    workaround="Clamp the rows first.",
+    operators=("quantized::embedding_bag_byte_prepack_with_rowwise_min_max",),
+    when=lambda case: case.options.get("margin", 0) < 0,
+)
+def embedding_prepack_wraps(trigger: bool) -> None:
+    """Packing with given ranges wraps around where the 4-bit and 2-bit kernels saturate."""
+    row, bounds = torch.tensor([[300.0 if trigger else 255.0]]), torch.tensor([[0.0, 255.0]])
+    assert_holds(quantized.embedding_bag_byte_prepack_with_rowwise_min_max(row, bounds)[:, 0], [255])
+
+
+@defect(
+    op="quantized::embedding_bag_unpack",
+    backends=ENGINES,
+    condition="The unpacked weight, as in a state dict, outlives the packed one.",
+    symptom=Wrong(),
+    workaround="Keep the module alive for as long as its state dict, or save the state dict at once.",
+    operators=("quantized::embedding_bag_unpack.outliving",),
+    when=lambda case: True,
+    corrupts=True,
+)
+def embedding_unpack_dangling_qparams(trigger: bool) -> None:
+    """An unpacked embedding's scales and zero points lie in memory that the packed weight frees."""
+    weight = torch.quantize_per_channel(torch.ones(8, 2), torch.ones(8), torch.zeros(8), 0, torch.quint8)
+    packed = quantized.embedding_bag_prepack(weight)
+    unpacked = quantized.embedding_bag_unpack(packed)
+    if trigger:
+        del packed
+    assert_holds(unpacked.q_per_channel_scales(), [1] * 8)
+
+
+@defect(
+    op="aten::choose_qparams_optimized",
+    backends=ENGINES,
+    condition="The input is not contiguous.",
+    symptom=Wrong(),
+    workaround="Call `.contiguous()` on it.",
+    operators=("aten::choose_qparams_optimized",),
+    when=lambda case: is_strided(case, "row"),
+)
+def range_search_strided(trigger: bool) -> None:
+    """The search for a row's best range ignores the row's stride."""
+    row = torch.tensor([0.0, 9.0, 3.0])[::2]
+    assert_holds(torch.choose_qparams_optimized(row if trigger else row.contiguous(), 2, 10, 0.0, 2)[0], [3])

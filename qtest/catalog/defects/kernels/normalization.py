@@ -1,0 +1,65 @@
+"""Known defects of the normalizations."""
+
+import torch
+
+from qtest.catalog.defects.kernels.models import as_dense, is_strided, right_in_first_image
+from qtest.defects import ENGINES, Wrong, defect
+from qtest.defects.tensors import assert_holds, counting, quantized, quint8
+
+BATCH_NORMS = ("quantized::batch_norm*", "aten::quantized_batch_norm")
+PARAMETERS = ("weight", "bias", "mean", "var")
+
+
+def _standardized(x: torch.Tensor, scale: float, bias: torch.Tensor | None = None) -> torch.Tensor:
+    """Batch norm with statistics that change nothing."""
+    ones, zeros = torch.ones(x.shape[1]), torch.zeros(x.shape[1])
+    result: torch.Tensor = quantized.batch_norm(
+        x, ones, zeros if bias is None else bias, zeros, ones, 0.0, scale, 0
+    )
+    return result
+
+
+@defect(
+    op="quantized::batch_norm",
+    backends=ENGINES,
+    condition="The weight, bias, mean or variance is not contiguous.",
+    symptom=Wrong(as_if=lambda case: as_dense(case, *PARAMETERS)),
+    workaround="Call `.contiguous()` on them.",
+    operators=BATCH_NORMS,
+    when=lambda case: is_strided(case, *PARAMETERS),
+)
+def batch_norm_strided_parameters(trigger: bool) -> None:
+    """batch_norm ignores the strides of its parameters."""
+    bias = torch.tensor([1.0, 9.0, 2.0])[::2]
+    assert_holds(_standardized(quint8([[0, 0]]), 1.0, bias if trigger else bias.contiguous()), [1, 2])
+
+
+@defect(
+    op="quantized::batch_norm",
+    backends=ENGINES,
+    condition="The batch is empty.",
+    symptom=Wrong(as_if=lambda case: {"scale": case["x"].scale, "zero_point": case["x"].zero_point}),
+    operators=BATCH_NORMS,
+    when=lambda case: not case["x"].values.size,
+)
+def batch_norm_empty_qparams(trigger: bool) -> None:
+    """batch_norm returns an empty batch with the input's qparams instead of those asked for."""
+    assert _standardized(quint8(torch.ones(0 if trigger else 1, 2)), 0.5).q_scale() == 0.5
+
+
+@defect(
+    op="quantized::instance_norm",
+    backends=ENGINES,
+    condition="The images are of one pixel, and there are several.",
+    symptom=Wrong(amend=right_in_first_image),
+    workaround="Flatten the spatial dimensions into one.",
+    operators=("quantized::instance_norm", "quantized::group_norm"),
+    when=lambda case: case["x"].ndim > 3 and set(case["x"].shape[2:]) == {1},
+    corrupts=True,
+)
+def instance_norm_single_pixel(trigger: bool) -> None:
+    """instance_norm leaves every image but the first uninitialized."""
+    x = quint8(counting(8, 2, *[1] * (2 if trigger else 1)))
+    assert_holds(
+        quantized.instance_norm(x, torch.ones(2), torch.tensor([17.0, 201.0]), 0.1, 1.0, 0), [17, 201] * 8
+    )

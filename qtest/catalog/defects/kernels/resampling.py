@@ -1,0 +1,78 @@
+"""Known defects of upsampling."""
+
+from dataclasses import replace
+
+import torch
+from torch.nn import functional
+
+from qtest.catalog.defects.kernels.models import right_in_first_image, written_channels_last
+from qtest.defects import ENGINES, Raises, Wrong, defect
+from qtest.defects.tensors import assert_holds, counting, quint8
+from qtest.operators import Case, Rounded
+from qtest.reference import resampling
+
+
+@defect(
+    op="aten::upsample_nearest2d and 3d, upsample_bilinear2d, adaptive_avg_pool2d and 3d",
+    backends=ENGINES,
+    condition="The input is of one pixel, as after global pooling, and has several channels.",
+    symptom=Wrong(amend=written_channels_last),
+    workaround="Use `expand` to repeat the pixel.",
+    operators=("aten::*upsample_*", "aten::*adaptive_avg_pool*"),
+    when=lambda case: set(case["x"].shape[-len(case["size"]) :]) == {1},
+)
+def upsample_single_pixel(trigger: bool) -> None:
+    """Enlarging a single pixel mixes up the channels."""
+    image = quint8([[[[1] * (1 if trigger else 2)], [[2] * (1 if trigger else 2)]]])
+    assert_holds(functional.interpolate(image, (1, 4)), [1, 1, 1, 1, 2, 2, 2, 2])
+
+
+@defect(
+    op="aten::upsample_nearest3d",
+    backends=ENGINES,
+    condition="The batch is empty.",
+    symptom=Raises("Non-empty 5D data tensor expected"),
+    workaround="Skip the call for an empty batch.",
+    operators=("aten::*upsample_nearest*3d",),
+    when=lambda case: not case["x"].values.size,
+)
+def upsample3d_empty_batch(trigger: bool) -> None:
+    """upsample_nearest3d refuses an empty batch, which the float and the 2-D kernels take."""
+    volume = quint8(torch.ones(0 if trigger else 1, 1, 1, 1, 2))
+    assert functional.interpolate(volume, scale_factor=2).shape[2:] == (2, 2, 4)
+
+
+@defect(
+    op="aten::upsample_nearest3d",
+    backends=ENGINES,
+    condition="The input is channels-last with a batch above 1, and the output has the same size.",
+    symptom=Wrong(amend=right_in_first_image),
+    workaround="Skip the call when the size does not change.",
+    operators=("aten::*upsample_nearest*3d",),
+    when=lambda case: case["x"].is_channels_last and tuple(case["size"]) == case["x"].shape[2:],
+)
+def upsample3d_same_size(trigger: bool) -> None:
+    """upsample_nearest3d copies the first volume of the batch only."""
+    form = torch.channels_last_3d if trigger else torch.contiguous_format
+    volumes = quint8(counting(4, 2, 2, 2, 2)).contiguous(memory_format=form)
+    assert_holds(functional.interpolate(volumes, (2, 2, 2)), list(range(64)))
+
+
+def _resampled(expected: Rounded, case: Case) -> Rounded:
+    return replace(expected, real=resampling.bilinear(case["x"].real, case["size"], False, case["scales"]))
+
+
+@defect(
+    op="aten::upsample_bilinear2d",
+    backends=ENGINES,
+    condition="The input is channels-last, and scale factors are passed that leave its size as it is.",
+    symptom=Wrong(amend=_resampled),
+    workaround="Pass the size instead of the factors.",
+    operators=("aten::upsample_bilinear2d",),
+    when=lambda case: case["x"].is_channels_last and tuple(case["size"]) == case["x"].shape[2:],
+)
+def bilinear_same_size_depends_on_layout(trigger: bool) -> None:
+    """upsample_bilinear2d resamples an image that it copies in any other layout, as the float kernel does."""
+    form = torch.channels_last if trigger else torch.contiguous_format
+    image = quint8(counting(1, 2, 1, 2) * 50).contiguous(memory_format=form)
+    assert_holds(functional.interpolate(image, scale_factor=1.4, mode="bilinear"), [0, 50, 100, 150])

@@ -1,0 +1,1 @@
+"""Defects of torchao, and of the kernels beneath it."""

@@ -1,0 +1,1 @@
+"""The models that go through the flows: single layers, topologies and architectures."""

@@ -1,0 +1,1 @@
+"""The pieces that operator records are built from. No record stands here."""

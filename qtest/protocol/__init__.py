@@ -1,0 +1,1 @@
+"""All that the runner, outside pytest, and the plugins inside it exchange."""

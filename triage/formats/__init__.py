@@ -1,0 +1,1 @@
+"""``run.json``, the plan and the journal as they are stored."""

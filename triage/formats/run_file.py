@@ -1,0 +1,87 @@
+"""``run.json``: what a run tested, and where the files of its jobs lie."""
+
+import codecs
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta, Struct, field
+
+from qtest.triage.errors import InputError
+from qtest.triage.formats.version import check_schema
+
+RUN_FILE = "run.json"
+SCHEMA = 1
+MAX_RUN_FILE_BYTES = 64 * 2**20
+
+Name = Annotated[str, Meta(min_length=1)]
+Conclusion = Literal[
+    "success",
+    "failure",
+    "neutral",
+    "cancelled",
+    "skipped",
+    "timed_out",
+    "action_required",
+    "stale",
+    "startup_failure",
+]
+
+
+class JobEntry(Struct, frozen=True, omit_defaults=True):
+    """One attempt of a job. A ``journal`` replaces ``junit`` as the source of its results."""
+
+    name: Name
+    conclusion: Conclusion | None
+    config: str | None = None
+    attempt: Annotated[int, Meta(ge=1)] = 1
+    step: str | None = None
+    url: str | None = None
+    log: str | None = None
+    junit: tuple[str, ...] | str | None = ()
+    journal: str | None = None
+
+
+class RunFile(Struct, frozen=True, omit_defaults=True):
+    id: Name | int
+    commit: Name
+    jobs: tuple[JobEntry, ...]
+    branch: str | None = None
+    pull_request: int | None = None
+    base: str | None = None
+    ancestors: tuple[str, ...] = ()
+    time: datetime | None = None
+    changed_files: tuple[str, ...] | None = ()
+    schema: int = field(default_factory=lambda: SCHEMA)  # Unlike a plain default, this is always written.
+
+
+def write_run_file(folder: Path, run_file: RunFile) -> None:
+    """Replace ``run.json`` in one step, so that a reader never finds half of it."""
+    draft = folder / f"{RUN_FILE}.tmp"
+    draft.write_bytes(msgspec.json.format(msgspec.json.encode(run_file)) + b"\n")
+    draft.replace(folder / RUN_FILE)
+
+
+def read_run_file(folder: Path) -> RunFile:
+    path = folder / RUN_FILE
+    if path.stat().st_size > MAX_RUN_FILE_BYTES:
+        raise InputError(f"{path}: larger than the limit of {MAX_RUN_FILE_BYTES >> 20} MiB")
+    content = path.read_bytes().removeprefix(codecs.BOM_UTF8)
+    try:
+        check_schema(path, content, SCHEMA)
+        return msgspec.json.decode(content, type=RunFile, strict=False)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{path}: {error}") from error
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise InputError(f"{path}: not valid JSON in UTF-8: {error}") from error
+
+
+def inside(folder: Path, name: str) -> Path:
+    try:
+        path = (folder / name.replace("\\", "/")).resolve()
+    except (ValueError, RuntimeError) as error:
+        raise InputError(f"{folder / RUN_FILE}: the path {name!r} cannot be used: {error}") from error
+    if not path.is_relative_to(folder.resolve()):
+        raise InputError(f"{folder / RUN_FILE}: the path {name!r} leaves the run folder")
+    return path

@@ -1,0 +1,1 @@
+"""What went wrong in a run, in the form in which runs are compared. Nothing here judges."""

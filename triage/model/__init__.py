@@ -1,0 +1,1 @@
+"""What the rest of triage speaks of: a run's records, test ids, and the report."""

@@ -1,0 +1,116 @@
+"""What triage concluded. Every output format is a rendering of ``Report``."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from qtest.triage.model.findings import Finding
+from qtest.triage.model.results import Error, Try
+from qtest.triage.model.run import Job, Run
+
+
+class Verdict(StrEnum):
+    """In the order of presentation: what blames the change comes first."""
+
+    NEW = "new"
+    ORDER_DEPENDENT = "order_dependent"
+    MISSING = "missing"
+    UNKNOWN = "unknown"
+    FLAKY = "flaky"
+    INFRA = "infra"
+    BROKEN_TRUNK = "broken_trunk"
+    QUARANTINED = "quarantined"
+
+
+class Status(StrEnum):
+    PASS = "pass"
+    RERUN = "rerun"
+    FAIL = "fail"
+
+    @property
+    def exit_code(self) -> int:
+        return {Status.PASS: 0, Status.FAIL: 1, Status.RERUN: 3}[self]
+
+
+class Counts(Struct, frozen=True):
+    """Distinct tests per config. The four outcomes add up to ``total``."""
+
+    total: int
+    passed: int
+    failed: int
+    flaky: int
+    skipped: int
+
+
+class Past(Struct, frozen=True):
+    """How a test fared in one trunk run: ``passed``, ``failed``, ``flaky``, ``skipped`` or ``absent``."""
+
+    commit: str
+    outcome: str
+
+
+class Failure(Struct, frozen=True):
+    """A failed or missing test with its verdict, or a job's own failure if ``test`` is ``None``."""
+
+    job: Job
+    test: str | None
+    verdict: Verdict
+    confirmed: bool
+    status: Status
+    """What this failure alone would make of the run."""
+    reason: str
+    headline: str
+    signature: str = ""
+    warning: str = ""
+    """To be shown prominently, even where the failure is excused."""
+    tries: tuple[Try, ...] = ()
+    error: Error | None = None
+    """The one that ``headline`` comes from."""
+    finding: Finding | None = None
+    reproduce: str = ""
+    """A shell command, already quoted."""
+    past: tuple[Past, ...] = ()
+    """The most recent trunk runs, oldest first."""
+
+
+class Group(Struct, frozen=True):
+    """Failures with one verdict and one cause."""
+
+    failures: tuple[Failure, ...]
+    shared: tuple[str, ...] = ()
+    """What sets them apart from the tests that passed, such as ``only on qnnpack``."""
+
+
+class Skips(Struct, frozen=True):
+    reason: str
+    backend: str
+    count: int
+
+
+class Changes(Struct, frozen=True):
+    """How this run's roster differs from the base's. Tests are ``(config, id)``."""
+
+    added: tuple[tuple[str, str], ...] = ()
+    removed: tuple[tuple[str, str], ...] = ()
+    newly_skipped: tuple[tuple[str, str], ...] = ()
+    absent_configs: tuple[str, ...] = ()
+    """Ran on the base but not here."""
+
+
+class Report(Struct, frozen=True):
+    run: Run
+    status: Status
+    counts: Counts
+    groups: tuple[Group, ...]
+    waiting: tuple[Job, ...] = ()
+    """Jobs whose last attempt is pending, cancelled or awaiting approval."""
+    compared_with: str | None = None
+    """The trunk commit that served as the base, if any did."""
+    changes: Changes = Changes()
+    skips: tuple[Skips, ...] = ()
+    notes: tuple[str, ...] = ()
+    """Sentences for the reader: no base found, leaked state, stale quarantine entries."""
+
+    @property
+    def failures(self) -> list[Failure]:
+        return [failure for group in self.groups for failure in group.failures]

@@ -167,7 +167,7 @@ def test_installed_suites_triage_a_broken_kernel(project, tmp_path):
     test = "suites/ops/test_quantize.py::TestQuantize::test_values_aten_quantize_per_tensor_qnnpack"
     assert (run.code, failure["test"], failure["verdict"]) == (1, test, "new")
     assert all(name.endswith("_qnnpack") for name in run.failures)
-    assert run.passed > 3 and failure["reproduce"].endswith(f"{site}/{test}")
+    assert run.passed > 3 and failure["reproduce"].endswith(f"{site}/qtest/{test}")
 
 
 def test_examples_of_the_manual(project):

@@ -1,6 +1,6 @@
 """What one job reported: its tests, and each try of a test."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from enum import StrEnum
 
 from msgspec import Struct
@@ -41,14 +41,25 @@ class Try(Struct, frozen=True, omit_defaults=True, gc=False):
     reason: str = ""
     """Why it was skipped or expected to fail."""
     output: str = ""
+    extra: bool = False
+    """It came after a pass, to measure how often the test fails."""
 
 
 def still_fails(tries: Sequence[Try]) -> bool:
-    """Whether a try failed and no later one passed. A later skip redeems nothing."""
+    """Whether a try failed and no later one passed. A later skip redeems nothing, nor do extra tries count."""
     for attempt in reversed(tries):
-        if attempt.outcome.failing or attempt.outcome is Outcome.PASSED:
+        if not attempt.extra and (attempt.outcome.failing or attempt.outcome is Outcome.PASSED):
             return attempt.outcome.failing
     return False
+
+
+class KnownDefect(Struct, frozen=True, omit_defaults=True):
+    """What a report says about a defect that its tests met."""
+
+    id: str
+    summary: str = ""
+    severity: str = ""
+    workaround: str = ""
 
 
 class Shard(Struct, frozen=True):
@@ -92,6 +103,20 @@ class Results(Struct):
     shard: Shard | None = None
     rerun_command: tuple[str, ...] = ()
     """The words that run one test of this job again, with ``{test}``, ``{class}`` or ``{name}`` to fill."""
+    doubts: dict[str, str] = {}
+    """Per test that failed and then passed: what differed, so that the pass confirms no flake."""
+    held_back: dict[str, str] = {}
+    """Per test that was skipped only for a prerequisite that flaked or ran elsewhere: why. It is missing."""
+    scope: set[str] = set()
+    """The folders, files and ids that the user asked for. Empty if that is the whole project."""
+    deselected: set[str] = set()
+    """The folders, files and ids within the scope that the user left out on purpose."""
+    repeats: int = 0
+    """With ``--repeat``: how often each test was to run. No failure is excused then."""
+    environment: dict[str, str] = {}
+    """The versions of ``python``, ``torch`` and ``torchao``, and the ``cpu``, as far as they are known."""
+    defects: dict[str, KnownDefect] = {}
+    """By id: those that the ``known_defect`` labels name."""
 
     def add(self, test: str, attempt: Try) -> None:
         """Append a try to the test's earlier ones."""
@@ -136,9 +161,32 @@ class Results(Struct):
         self.sources |= other.sources
         self.shard = self.shard or other.shard
         self.rerun_command = self.rerun_command or other.rerun_command
+        self.doubts |= other.doubts
+        self.held_back |= other.held_back
+        self.scope |= other.scope
+        self.deselected |= other.deselected
+        self.repeats = self.repeats or other.repeats
+        self.environment = self.environment or other.environment
+        self.defects |= other.defects
 
     def __contains__(self, test: str) -> bool:
         return test in self.passed or test in self.tries
 
     def __len__(self) -> int:
         return len(self.passed) + len(self.tries)
+
+
+def not_selected(test: str, jobs: Sequence[Results]) -> bool:
+    """Whether a test that none of a config's jobs ran was left out on purpose."""
+    places = set(_places(test))
+    if any(not places.isdisjoint(job.deselected) for job in jobs):
+        return True
+    return bool(jobs) and all(job.scope and places.isdisjoint(job.scope) for job in jobs)
+
+
+def _places(test: str) -> Iterator[str]:
+    """The id, and all that holds it: its function, classes, file and folders."""
+    yield test
+    for position, character in enumerate(test):
+        if character in "/[" or test.startswith("::", position):
+            yield test[:position]

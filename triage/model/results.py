@@ -46,7 +46,7 @@ class Try(Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 def still_fails(tries: Sequence[Try]) -> bool:
-    """Whether a try failed and no later one passed. A later skip redeems nothing, nor do extra tries count."""
+    """Whether a try failed and no later one passed. Later skips and extra tries change nothing."""
     for attempt in reversed(tries):
         if not attempt.extra and (attempt.outcome.failing or attempt.outcome is Outcome.PASSED):
             return attempt.outcome.failing

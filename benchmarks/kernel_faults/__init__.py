@@ -81,9 +81,7 @@ def first_catch(trial: Trial) -> str | None:
             for operator in trial.operators:
                 axes = Axes(operator, seed=0)
                 cases = [axes.typical] if axis == "typical" else getattr(axes, axis)()
-                if (axis != "reuse" or operator.prepare) and Judge(operator, trial.engine, kernels).judge(
-                    cases
-                ).faults:
+                if (axis != "reuse" or operator.prepare) and Judge(operator, kernels).judge(cases).faults:
                     return axis
     del library
     return None

@@ -5,6 +5,7 @@ fresh interpreter would take seconds and lose the last two.
 """
 
 import faulthandler
+import linecache
 import os
 import pickle
 import resource
@@ -14,7 +15,7 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
-from typing import Generic, NoReturn, Self, TypeVar
+from typing import Generic, NamedTuple, NoReturn, Self, TypeVar
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -126,6 +127,25 @@ def isolated(function: Callable[[], Result]) -> Result:
     return answer[0]
 
 
+class Origin(NamedTuple):
+    """Where an exception was raised."""
+
+    module: str
+    function: str
+    line: str
+
+
+def origin_of(error: BaseException) -> Origin:
+    """Also of an exception that `isolated` has raised again."""
+    if isinstance(origin := getattr(error, "origin", None), Origin):
+        return origin
+    if error.__traceback__ is None:
+        return Origin("", "", "")
+    *_, (frame, number) = traceback.walk_tb(error.__traceback__)
+    line = linecache.getline(frame.f_code.co_filename, number).strip()
+    return Origin(frame.f_globals.get("__name__", ""), frame.f_code.co_name, line)
+
+
 def _portable(error: Exception) -> Exception:
     """The error in a form that survives pickling, with the child's traceback as a note."""
     trace = "".join(traceback.format_tb(error.__traceback__))
@@ -133,5 +153,6 @@ def _portable(error: Exception) -> Exception:
         copy: Exception = pickle.loads(pickle.dumps(error))
     except Exception:
         copy = RuntimeError(f"{type(error).__name__}: {error}")
+    vars(copy)["origin"] = origin_of(error)
     copy.add_note(f"In the child process:\n{trace}")
     return copy

@@ -61,7 +61,7 @@ def _family(defect: Defect) -> str:
 
 def _entry(defect: Defect) -> str:
     backends = "every engine" if set(defect.backends) == set(ENGINES) else ", ".join(defect.backends)
-    releases = f"torch {defect.since} " + (
+    releases = f"{defect.project} {defect.since} " + (
         f"until fixed in {defect.fixed_in}" if defect.fixed_in else "and later"
     )
     facts = {

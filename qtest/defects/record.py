@@ -1,47 +1,80 @@
-"""The record of one known defect."""
+"""The record of one known defect, and of one limit."""
 
 import inspect
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import StrEnum
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import Any, Literal
 
-from qtest.defects.symptoms import Symptom
+from qtest.defects.backends import ANY_BACKEND, check_backends
+from qtest.defects.symptoms import Crashes, Raises, Symptom
 
-ENGINES = ("x86", "fbgemm", "qnnpack", "onednn")
-OLDEST_RELEASE = "2.13"
+Project = Literal["torch", "torchao"]
+OLDEST_RELEASES: dict[Project, str] = {"torch": "2.13", "torchao": "0.18"}
 
-Replay = Callable[[bool], None]
+Replay = Callable[[bool], None] | Callable[[bool, bool], None]
+Symptoms = Symptom | tuple[Symptom, ...]
+
+
+class Severity(StrEnum):
+    """The most serious first."""
+
+    SILENT = "silent wrong result"
+    CRASH = "crash"
+    REFUSAL = "refusal"
+    LIMIT = "stated limit"
+    """What torch does not promise, the last digit of a rounding included. It does not count as a defect."""
+
+
+@dataclass(frozen=True)
+class Limit:
+    """Something that a backend does not promise, by design: on these cases it may show this symptom."""
+
+    reason: str
+    symptom: Symptom
+    when: Callable[[Any], object] = lambda case: True
+    backends: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True)
+class InModels:
+    """The models in which a defect shows, and how. ``when`` sees a model in a flow, from `qtest.graph`."""
+
+    when: Callable[[Any], object]
+    symptom: Symptoms
+
+    @property
+    def symptoms(self) -> tuple[Symptom, ...]:
+        return _each(self.symptom)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Defect:
-    """A fault of torch, stated narrowly enough that any other fault still fails its test.
+    """A fault of torch or torchao, stated narrowly enough that any other fault still fails its test.
 
-    ``replay(True)`` shows the defect by failing with one of the ``symptoms``. ``replay(False)`` is its
-    control: the same code without the trigger, which must pass.
-
-    ``op``, ``condition``, ``cpu`` and ``workaround`` are for readers. The operator suites go by
-    ``operators``, which are shell patterns over record names, and by ``when``, which sees each
-    `qtest.operators.Case`. A defect that ``corrupts`` memory has its samples run in a throwaway child.
-
-    ``needs`` names a module of an optional package that the replay uses. It is imported before the fork.
+    `defect` makes one, and describes the fields.
     """
 
     id: str
     summary: str
-    replay: Replay
+    replay: Callable[..., None]
     op: str
     backends: tuple[str, ...]
     condition: str
     symptoms: tuple[Symptom, ...]
+    severity: Severity = Severity.SILENT
     workaround: str = ""
-    since: str = OLDEST_RELEASE
+    control_is_workaround: bool = False
+    project: Project = "torch"
+    since: str = OLDEST_RELEASES["torch"]
     fixed_in: str | None = None
     cpu: str = ""
     report: str = ""
     operators: tuple[str, ...] = ()
     when: Callable[[Any], object] | None = None
+    models: tuple[InModels, ...] = ()
     corrupts: bool = False
     needs: str = ""
 
@@ -49,16 +82,25 @@ class Defect:
         for field in ("summary", "backends", "condition", "symptoms"):
             if not getattr(self, field):
                 raise ValueError(f"defect {self.id} has no {field}")
-        if unknown := set(self.backends) - set(ENGINES):
-            raise ValueError(f"defect {self.id} names {sorted(unknown)}, which are not among {ENGINES}")
+        check_backends(f"defect {self.id}", self.backends)
         if bool(self.operators) != bool(self.when):
             raise ValueError(f"defect {self.id} needs both `operators` and `when` to excuse samples")
+        if self.tests_workaround and not self.workaround:
+            raise ValueError(f"defect {self.id} tests a workaround that it does not describe")
+
+    @property
+    def replays_workaround(self) -> bool:
+        return "workaround" in inspect.signature(self.replay).parameters
+
+    @property
+    def tests_workaround(self) -> bool:
+        return self.control_is_workaround or self.replays_workaround
 
     def concerns(self, operator: str) -> bool:
         return any(fnmatchcase(operator, pattern) for pattern in self.operators)
 
     def is_in_release(self, version: str) -> bool:
-        """Whether the record names this release of torch, such as ``2.14.1+cpu``, as affected."""
+        """Whether the record names this release of its project, such as ``2.14.1+cpu``, as affected."""
         is_fixed = self.fixed_in is not None and _release(self.fixed_in) <= _release(version)
         return not is_fixed and not self.starts_after(version)
 
@@ -67,19 +109,76 @@ class Defect:
 
 
 def _release(version: str) -> tuple[int, ...]:
-    return tuple(int(part) for part in version.split(".")[:2])
+    return tuple(int(part) for part in re.findall(r"\d+", version)[:2])
 
 
-def defect(*, symptom: Symptom | tuple[Symptom, ...], **fields: Any) -> Callable[[Replay], Defect]:
-    """Makes a `Defect` of its replay function, whose name is the id and whose docstring is the summary."""
+def _each(symptom: Symptoms) -> tuple[Symptom, ...]:
+    return symptom if isinstance(symptom, tuple) else (symptom,)
+
+
+def _severity_of(symptoms: tuple[Symptom, ...]) -> Severity:
+    if not all(isinstance(symptom, Crashes | Raises) for symptom in symptoms):
+        return Severity.SILENT
+    return Severity.CRASH if any(isinstance(symptom, Crashes) for symptom in symptoms) else Severity.REFUSAL
+
+
+def defect(
+    *,
+    op: str,
+    condition: str,
+    symptom: Symptoms,
+    backends: tuple[str, ...] = (ANY_BACKEND,),
+    severity: Severity | None = None,
+    workaround: str = "",
+    control_is_workaround: bool = False,
+    project: Project | None = None,
+    since: str | None = None,
+    fixed_in: str | None = None,
+    cpu: str = "",
+    report: str = "",
+    operators: tuple[str, ...] = (),
+    when: Callable[[Any], object] | None = None,
+    models: InModels | tuple[InModels, ...] = (),
+    corrupts: bool = False,
+    needs: str = "",
+) -> Callable[[Replay], Defect]:
+    """Makes a `Defect` of its replay function, whose name is the id and whose docstring is the summary.
+
+    ``replay(True)`` shows the defect by failing with one of the symptoms. ``replay(False)`` is its control:
+    the same code without the trigger, which must pass. The ``workaround`` runs too: either the control is
+    it, or the replay has a second parameter, ``workaround``, and must pass when both are true.
+
+    ``severity`` is by default that of the worst symptom. ``since`` and ``fixed_in`` are releases of the
+    ``project``, which is torchao if the replay ``needs`` a module of that, and otherwise torch.
+
+    The operator suites go by ``operators``, which are shell patterns over record names, and by ``when``,
+    which sees each `qtest.operators.Case`. The flows go by ``models``. A defect that ``corrupts`` memory
+    has its cases run in a throwaway child.
+    """
+    owner: Project = project or ("torchao" if needs.startswith("torchao") else "torch")
 
     def record(replay: Replay) -> Defect:
         return Defect(
             id=replay.__name__,
             summary=" ".join((inspect.getdoc(replay) or "").split()),
             replay=replay,
-            symptoms=symptom if isinstance(symptom, tuple) else (symptom,),
-            **fields,
+            op=op,
+            backends=backends,
+            condition=condition,
+            symptoms=_each(symptom),
+            severity=severity or _severity_of(_each(symptom)),
+            workaround=workaround,
+            control_is_workaround=control_is_workaround,
+            project=owner,
+            since=since or OLDEST_RELEASES[owner],
+            fixed_in=fixed_in,
+            cpu=cpu,
+            report=report,
+            operators=operators,
+            when=when,
+            models=models if isinstance(models, tuple) else (models,),
+            corrupts=corrupts,
+            needs=needs,
         )
 
     return record

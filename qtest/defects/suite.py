@@ -5,11 +5,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import pytest
-import torch
 
 import qtest
+from qtest.defects.backends import ANY_BACKEND
+from qtest.defects.excuse import end_as_known
 from qtest.defects.record import Defect
-from qtest.defects.replay import Status, replay
+from qtest.defects.replay import Status, installed_release, replay
 from qtest.parametrization import parametrize, subtest
 
 
@@ -34,23 +35,28 @@ def replay_test(defects: Sequence[Defect]) -> Callable[..., None]:
 
 
 def _marks(defect: Defect, engine: str) -> list[pytest.MarkDecorator]:
-    return [getattr(pytest.mark, engine), *[pytest.mark.torchao] * defect.needs.startswith("torchao")]
+    names = [engine, "torchao"] if defect.needs.startswith("torchao") else [engine]
+    return [getattr(pytest.mark, name) for name in names if name != ANY_BACKEND]
 
 
 def check_record(defect: Defect, engine: str) -> None:
     """An expected failure while the defect is there, and a pass, with a warning, once it is gone."""
     __tracebackhide__ = True
     qtest.label(op=defect.op, backend=engine)
-    finding, version = replay(defect, engine), torch.__version__
+    finding = replay(defect, engine)
     if finding.status is Status.UNAVAILABLE:
         pytest.skip(finding.detail)
     if finding.status is Status.INCONCLUSIVE:
         raise AssertionError(f"{defect.id} on {engine} is not as recorded: {finding.detail}")
+    version = installed_release(defect)
     if finding.status is Status.ABSENT:
         if defect.is_in_release(version) and not defect.cpu:
-            warnings.warn(FixedDefect(f"torch {version} has fixed {defect.id} on {engine}"), stacklevel=1)
+            warnings.warn(
+                FixedDefect(f"{defect.project} {version} has fixed {defect.id} on {engine}"), stacklevel=1
+            )
         return
     if not defect.is_in_release(version):
-        raise AssertionError(f"{defect.id} is back in torch {version} on {engine}: {finding.detail}")
-    qtest.label(known_defect=defect.id)
-    raise pytest.xfail.Exception(f"known defect {defect.id}: {defect.summary}", pytrace=False)
+        raise AssertionError(
+            f"{defect.id} is back in {defect.project} {version} on {engine}: {finding.detail}"
+        )
+    end_as_known([defect])

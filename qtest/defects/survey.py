@@ -2,10 +2,8 @@
 
 from dataclasses import dataclass
 
-import torch
-
 from qtest.defects.record import Defect
-from qtest.defects.replay import Finding, Status, replay
+from qtest.defects.replay import Finding, Status, installed_release, replay
 
 
 @dataclass(frozen=True)
@@ -26,11 +24,10 @@ class Survey:
             return "inconclusive"
         if not self._with(Status.ABSENT):
             return "unavailable"
-        if self.defect.starts_after(torch.__version__):
+        version = installed_release(self.defect)
+        if self.defect.starts_after(version):
             return "not in this release"
-        return (
-            "not on this CPU" if self.defect.cpu and self.defect.is_in_release(torch.__version__) else "fixed"
-        )
+        return "not on this CPU" if self.defect.cpu and self.defect.is_in_release(version) else "fixed"
 
     def _with(self, status: Status) -> list[str]:
         return [backend for backend, finding in self.findings.items() if finding.status is status]

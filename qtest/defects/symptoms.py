@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
-from qtest.defects.isolation import Crashed
+from qtest.defects.isolation import Crashed, origin_of
 
 # What torch raises to refuse an input. Anything else, such as a NameError, is a mistake in the test.
 REFUSALS = (RuntimeError, ValueError, TypeError, IndexError)
@@ -21,13 +21,24 @@ class Mutated(AssertionError):
     """An input was changed."""
 
 
+def is_refusal(error: Exception) -> bool:
+    return isinstance(error, REFUSALS) or _is_torchs_assertion(error)
+
+
+def _is_torchs_assertion(error: Exception) -> bool:
+    """Torch and torchao refuse input with ``assert`` too, which says nothing about a result."""
+    return isinstance(error, AssertionError) and bool(
+        re.match(r"(torch|torchao)\.(?!testing\b)", origin_of(error).module)
+    )
+
+
 @contextmanager
 def must_refuse(invalid: bool = True) -> Iterator[None]:
     """Requires the block to raise if its input is ``invalid``, and to succeed if not."""
     try:
         yield
-    except REFUSALS:
-        if not invalid:
+    except Exception as error:
+        if not (invalid and is_refusal(error)):
             raise
     else:
         if invalid:
@@ -42,30 +53,42 @@ class Symptom:
     label: ClassVar[str]
 
     def covers(self, failure: "Failure") -> bool:
-        return failure.kind is type(self) and re.search(self.pattern, failure.message) is not None
+        return isinstance(self, failure.kind) and re.search(self.pattern, failure.message) is not None
 
 
 @dataclass(frozen=True)
 class Wrong(Symptom):
     """A wrong result, or a failed assertion of a suite.
 
-    Four fields keep an operator's excused samples under test. ``steps`` bounds the error. ``like`` is
-    a reference for what the defective kernel computes instead. ``as_if`` takes the case and returns the
-    arguments that the kernel mistakes, as it sees them. ``amend`` takes what the reference expects and the
-    case, and returns what the kernel makes of it.
+    ``steps`` bounds the error, and four fields predict the result, so that excused cases stay under test.
+    ``like`` is a reference for what the defective kernel computes. ``as_if`` takes the case and returns the
+    arguments that the kernel mistakes, as it sees them. ``amend`` takes what is expected and the case, and
+    returns what torch makes of it. ``instead`` says in words what torch does, for a test that asserts that
+    itself with `known`. ``unpredictable`` is the reason why there can be neither bound nor prediction.
     """
 
     steps: float = math.inf
     like: Callable[..., Any] | None = None
     as_if: Callable[[Any], Mapping[str, Any]] | None = None
     amend: Callable[[Any, Any], Any] | None = None
+    instead: str = ""
+    unpredictable: str = ""
     label = "wrong result"
 
     @property
-    def has_model(self) -> bool:
-        return bool(self.like or self.as_if or self.amend)
+    def predicts(self) -> bool:
+        return bool(self.like or self.as_if or self.amend or self.instead)
+
+    @property
+    def is_bounded(self) -> bool:
+        """Whether some wrong results are beyond this symptom, whatever their message."""
+        return self.predicts or math.isfinite(self.steps)
 
     def covers(self, failure: "Failure") -> bool:
+        if failure.kind is Raises and (
+            text := re.match(r"(?s)AssertionError: (in \w+: .*)?(.*)", failure.message)
+        ):
+            failure = Failure(Wrong, text[2])  # Until the records that mean this say `Raises`.
         return super().covers(failure) and failure.steps <= self.steps
 
 
@@ -109,6 +132,9 @@ class Failure:
             return cls(Accepts, str(error))
         if isinstance(error, Mutated):
             return cls(Mutates, str(error))
+        if _is_torchs_assertion(error):
+            origin = origin_of(error)
+            return cls(Raises, f"AssertionError: {str(error) or f'in {origin.function}: {origin.line}'}")
         if isinstance(error, AssertionError):
             return cls(Wrong, str(error))
         return cls(Raises, f"{type(error).__name__}: {error}")

@@ -27,6 +27,7 @@ class Axes:
         self._usual = Setting(operator.dtypes[0])
         draw = self._draw(self._usual, "typical")
         self.typical = Case(operator.name, "typical", operator.sample(draw), self._usual)
+        self._layouts = (*UNUSUAL_LAYOUTS, *operator.also)
         self._shapes = self._fitting(SHAPES) if "shape" in draw.consulted else ["typical"]
         self._qparams = self._fitting(QPARAMS) if "qparams" in draw.consulted else ["ordinary"]
 
@@ -48,7 +49,7 @@ class Axes:
         names = [name for name, value in self.typical.arguments.items() if tensors_in(value)]
         groups = [[name] for name in names] + [names]
         laid_out = (
-            self._laid_out(self.typical, layout, group) for layout in UNUSUAL_LAYOUTS for group in groups
+            self._laid_out(self.typical, layout, group) for layout in self._layouts for group in groups
         )
         yield from {case.name: case for case in laid_out if case}.values()
         points = self._points(qparams=False)
@@ -88,7 +89,7 @@ class Axes:
             setting = Setting(pick(*self._operator.dtypes), pick(*self._shapes), pick(*self._qparams))
             case = self._case(setting, pick({}, *self._operator.variants), f"mixture {number}")
             for name in case.arguments:
-                case = self._laid_out(case, pick(*LAYOUTS), [name]) or case
+                case = self._laid_out(case, pick("contiguous", *self._layouts), [name]) or case
             yield case
 
     def _points(self, qparams: bool = True) -> list[tuple[Setting, Arguments]]:
@@ -134,6 +135,6 @@ class Axes:
 def _in_layout(value: Any, layout: str) -> Any:
     if isinstance(value, list | tuple):
         return type(value)(_in_layout(each, layout) for each in value)
-    return (
-        replace(value, layout=layout) if isinstance(value, Tensor) and LAYOUTS[layout].fits(value) else value
-    )
+    if isinstance(value, Tensor) and LAYOUTS[layout].fits(value):
+        return replace(value, layout=layout, values=LAYOUTS[layout].holds(value.values))
+    return value

@@ -1,6 +1,5 @@
 """Measures which of the dispatcher's quantized operators the records really call and check."""
 
-import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -59,7 +58,7 @@ def reached(operators: Iterable[Operator]) -> set[str]:
                 operator.name.startswith(NAMESPACES) and operator.is_on(engine)
             ):
                 continue
-            if case := _right_case(operator, engine, kernels):
+            if case := _right_case(operator, kernels):
                 # The child has survived this very call, so it is safe here.
                 with torch.inference_mode():
                     execute(program(operator, case), around=trace)
@@ -67,12 +66,12 @@ def reached(operators: Iterable[Operator]) -> set[str]:
 
 
 def _keeps_checking(symptom: Symptom) -> bool:
-    return isinstance(symptom, Wrong) and (symptom.has_model or math.isfinite(symptom.steps))
+    return isinstance(symptom, Wrong) and symptom.is_bounded
 
 
-def _right_case(operator: Operator, engine: str, kernels: Kernels) -> Case | None:
+def _right_case(operator: Operator, kernels: Kernels) -> Case | None:
     """The first whose result is that of the reference, or the one that a limit or defect predicts."""
-    judge, excuses = Judge(operator, engine, kernels), Excuses(operator, engine)
+    judge, excuses = Judge(operator, kernels), Excuses(operator)
     for case in Axes(operator, seed=0).values():
         if case.setting.shape == "empty" or excuses.may_corrupt_memory(case):
             continue

@@ -1,6 +1,7 @@
 """Finds the worst difference between a result and what its reference expects."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,6 +32,8 @@ def compare(got: Any, expected: Any, path: str = "result") -> Mismatch | None:
             return _compare_depending(got, expected, path)
         case list() | tuple():
             return _compare_each(got, expected, path)
+        case dict():
+            return _compare_by_key(got, expected, path)
         case Rounded():
             return _compare_rounded(got, expected, path)
         case Close():
@@ -60,6 +63,18 @@ def _compare_each(got: Any, expected: list[Any] | tuple[Any, ...], path: str) ->
     if length := _unequal(f"len({path})", len(got), len(expected)):
         return length
     found = (compare(got[index], each, f"{path}[{index}]") for index, each in enumerate(expected))
+    return _worst(found)
+
+
+def _compare_by_key(got: Any, expected: dict[str, Any], path: str) -> Mismatch | None:
+    if not isinstance(got, dict):
+        return Mismatch(f"{path} is not a dict", f"assert isinstance({path}, dict)")
+    if keys := _unequal(f"sorted({path})", sorted(got), sorted(expected)):
+        return keys
+    return _worst(compare(got[key], each, f"{path}[{key!r}]") for key, each in expected.items())
+
+
+def _worst(found: Iterable[Mismatch | None]) -> Mismatch | None:
     return max(filter(None, found), key=lambda mismatch: mismatch.steps, default=None)
 
 

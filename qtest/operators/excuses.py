@@ -1,60 +1,50 @@
-"""Finds the stated limit or known defect that accounts for a fault."""
+"""The limits and defects that an operator's cases trigger, and the results that they predict."""
 
-from qtest.defects import Defect, Wrong, catalog
-from qtest.defects.replay import is_live
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from qtest.defects import Defect, Limit, Wrong, catalog, find_excuse
+from qtest.defects.backends import current_backends
 from qtest.defects.symptoms import Symptom
 from qtest.operators.compare import compare
 from qtest.operators.faults import Fault
-from qtest.operators.record import Case, Limit, Operator
+from qtest.operators.record import Case, Operator
 
 
 class Excuses:
-    """The limits and defects of one operator on one engine."""
+    """The limits and defects of one operator on the current backend."""
 
-    def __init__(self, operator: Operator, engine: str) -> None:
+    def __init__(self, operator: Operator) -> None:
         self._operator = operator
-        self._engine = engine
-        self._limits = [limit for limit in operator.limits if engine in (limit.backends or (engine,))]
+        here = current_backends()
+        self._limits = [limit for limit in operator.limits if here.intersection(limit.backends or here)]
+        optional = catalog("torchao") if operator.needs.startswith("torchao") else ()
         self._defects = [
             defect
-            for defect in (*catalog("kernels"), *operator.defects)
-            if engine in defect.backends and defect.concerns(operator.name)
+            for defect in (*catalog("kernels"), *optional, *operator.defects)
+            if here.intersection(defect.backends) and defect.concerns(operator.name)
         ]
 
     def may_corrupt_memory(self, case: Case) -> bool:
         return any(defect.corrupts and defect.when and defect.when(case) for defect in self._defects)
 
     def find(self, fault: Fault) -> Limit | Defect | None:
-        candidates: list[tuple[Limit | Defect, Symptom]] = [
-            *((limit, limit.symptom) for limit in self._limits if limit.when(fault.case)),
-            *(
-                (defect, symptom)
-                for defect in self._defects
-                if defect.when and defect.when(fault.case)
-                for symptom in defect.symptoms
-            ),
-        ]
-        standing = [
-            (excuse, symptom)
-            for excuse, symptom in candidates
-            if symptom.covers(fault.failure) and (isinstance(excuse, Limit) or is_live(excuse, self._engine))
-        ]
-        symptoms = [symptom for _, symptom in standing]
-        for excuse, symptom in standing:
-            if self._predicts([symptom], fault):
-                return excuse
-        return standing[0][0] if len(standing) > 1 and self._predicts(symptoms, fault) else None
+        return find_excuse(fault.failure, self._triggered(fault.case), partial(self._comes_true, fault))
 
-    def _predicts(self, symptoms: list[Symptom], fault: Fault) -> bool:
-        """Whether the result is what these symptoms together say it would be, if they say anything."""
-        models = [each for each in symptoms if isinstance(each, Wrong) and each.has_model]
-        if not models:
-            return True
+    def _triggered(self, case: Case) -> Iterator[tuple[Limit | Defect, Symptom]]:
+        for limit in self._limits:
+            if limit.when(case):
+                yield limit, limit.symptom
+        for defect in self._defects:
+            if defect.when and defect.when(case):
+                yield from ((defect, symptom) for symptom in defect.symptoms)
+
+    def _comes_true(self, fault: Fault, predictions: Sequence[Wrong]) -> bool:
         reference, arguments = self._operator.reference, dict(fault.case.arguments)
-        for model in models:
-            reference = model.like or reference
-            arguments |= model.as_if(fault.case) if model.as_if else {}
+        for prediction in predictions:
+            reference = prediction.like or reference
+            arguments |= prediction.as_if(fault.case) if prediction.as_if else {}
         expected = reference(**arguments)
-        for model in models:
-            expected = model.amend(expected, fault.case) if model.amend else expected
+        for prediction in predictions:
+            expected = prediction.amend(expected, fault.case) if prediction.amend else expected
         return compare(fault.result, expected) is None

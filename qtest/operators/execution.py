@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from qtest.defects.symptoms import REFUSALS
+from qtest.defects.symptoms import Failure, is_refusal
 from qtest.operators.program import Program
 from qtest.operators.tensors import Quantized, Source, Tensor
 
@@ -46,7 +46,9 @@ def execute(program: Program, around: AbstractContextManager[Any] | None = None)
                 describe(names["result"]), {name: describe(arguments[name]) for name in arguments}
             )
     except Exception as error:
-        return Raised(f"{type(error).__name__}: {error}", in_body and isinstance(error, REFUSALS))
+        refused = is_refusal(error)
+        message = Failure.of(error).message if refused else f"{type(error).__name__}: {error}"
+        return Raised(message, in_body and refused)
 
 
 @lru_cache(maxsize=1024)
@@ -60,6 +62,8 @@ def describe(value: Any) -> Any:
         return _describe_tensor(value)
     if isinstance(value, list | tuple):
         return [describe(each) for each in value]
+    if isinstance(value, dict):
+        return {key: describe(each) for key, each in value.items()}
     if value is None or isinstance(value, int | float | str):
         return value
     return Source(str(value))

@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from qtest.defects import Defect
+from qtest.defects import Defect, Limit
 from qtest.defects.isolation import Worker
 from qtest.operators.excuses import Excuses
 from qtest.operators.execution import Raised, Returned
 from qtest.operators.faults import Fault, faults_of
 from qtest.operators.program import Program, program
-from qtest.operators.record import Case, Limit, Operator
+from qtest.operators.record import Case, Operator
 
 Kernels = Worker[Program, Returned | Raised]
 Findings = list[tuple[Fault, Limit | Defect | None]]
@@ -37,12 +37,12 @@ class Verdict:
 
 
 class Judge:
-    """``kernels`` is a worker for `execute`, whose children are forked while ``engine`` is current."""
+    """``kernels`` is a worker for `execute`, whose children are forked while the backend is current."""
 
-    def __init__(self, operator: Operator, engine: str, kernels: Kernels) -> None:
+    def __init__(self, operator: Operator, kernels: Kernels) -> None:
         self._operator = operator
         self._kernels = kernels
-        self._excuses = Excuses(operator, engine)
+        self._excuses = Excuses(operator)
 
     def judge(self, cases: Iterable[Case]) -> Verdict:
         safe: list[Case] = []

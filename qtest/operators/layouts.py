@@ -10,11 +10,15 @@ from qtest.operators.tensors import Array, Quantized, Tensor
 
 @dataclass(frozen=True)
 class Layout:
-    """``store`` arranges the values in a dense array, and the source ``view`` gets them back from it."""
+    """``store`` arranges the values in a dense array, and the source ``view`` gets them back from it.
+
+    ``holds`` gives the nearest values that can lie in this way.
+    """
 
     fits: Callable[[Tensor], bool]
     store: Callable[[Array], Array]
     view: str
+    holds: Callable[[Array], Array] = lambda values: values
 
 
 def _channel_axis(tensor: Tensor) -> int | None:
@@ -64,8 +68,16 @@ LAYOUTS = {
         lambda values: np.concatenate([_decoys(values)[:1], values]),
         "[1:]",
     ),
+    "expanded": Layout(
+        lambda tensor: tensor.ndim >= 1 and tensor.shape[0] > 1 and _channel_axis(tensor) is None,
+        lambda values: values[:1],
+        ".expand({shape})",
+        lambda values: values[:1].repeat(len(values), axis=0),
+    ),
 }
-UNUSUAL_LAYOUTS = tuple(name for name in LAYOUTS if name != "contiguous")
+OPTIONAL_LAYOUTS = ("expanded",)
+"""These change a sample's values, so a record has to ask for them."""
+UNUSUAL_LAYOUTS = tuple(name for name in LAYOUTS if name not in ("contiguous", *OPTIONAL_LAYOUTS))
 
 
 def is_scattered(tensor: Tensor | None) -> bool:

@@ -85,10 +85,10 @@ def _expression(value: Any, literal: Literal) -> str:
             return value.text
         case Tensor():
             layout = LAYOUTS[value.layout]
-            stored = layout.store(value.values)
+            stored, view = layout.store(value.values), layout.view.format(shape=value.shape)
             if isinstance(value, Quantized):
-                return _quantized(value, stored, literal) + layout.view
-            return _dense(stored, value.dtype, literal) + layout.view
+                return _quantized(value, stored, literal) + view
+            return _dense(stored, value.dtype, literal) + view
         case list():
             return f"[{', '.join(_expression(each, literal) for each in value)}]"
         case tuple():

@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from qtest.defects.record import ENGINES, Defect
-from qtest.defects.symptoms import Symptom
+from qtest.defects import Defect, Limit
+from qtest.defects.backends import check_backends, current_backends
 from qtest.operators.draw import QPARAMS, SHAPES, Setting
-from qtest.operators.layouts import LAYOUTS
+from qtest.operators.layouts import LAYOUTS, OPTIONAL_LAYOUTS
 from qtest.operators.tensors import Tensor
 
 Arguments = Mapping[str, Any]
@@ -56,16 +56,6 @@ def tensors_in(value: Any) -> list[Tensor]:
     return [value] if isinstance(value, Tensor) else []
 
 
-@dataclass(frozen=True)
-class Limit:
-    """Something that a backend does not promise, by design: on these cases it may show this symptom."""
-
-    reason: str
-    symptom: Symptom
-    when: Callable[[Case], object] = lambda case: True
-    backends: tuple[str, ...] | None = None
-
-
 @dataclass(frozen=True, kw_only=True)
 class Operator:
     """An operator, how to call it and what it should return.
@@ -79,7 +69,11 @@ class Operator:
     ``invalid`` replaces some arguments of a good sample, outright or as a function of them.
 
     The call may change only the arguments in ``writes``. ``without`` names the shapes, qparams and layouts
-    that mean nothing to this operator; "out:strided" names a layout of one argument.
+    that mean nothing to this operator; "out:strided" names a layout of one argument. ``also`` adds
+    the layout "expanded".
+
+    ``needs`` names a module that the call imports, to be imported once instead of in every child. The
+    defects of its package then apply, as those of the kernels always do.
     """
 
     name: str
@@ -93,9 +87,11 @@ class Operator:
     siblings: Sequence[str] = ()
     writes: Sequence[str] = ()
     without: Sequence[str] = ()
+    also: Sequence[str] = ()
     backends: Sequence[str] | None = None
     limits: Sequence[Limit] = ()
     defects: Sequence[Defect] = ()
+    needs: str = ""
 
     def __post_init__(self) -> None:
         """Refuses a bad record when its table is imported, before it can pass for a torch failure."""
@@ -110,9 +106,9 @@ class Operator:
                 raise ValueError(
                     f"{self.name}: `without` names {entry!r}, which is no shape, qparams or layout"
                 )
-        for engine in self.backends or ():
-            if engine not in ENGINES:
-                raise ValueError(f"{self.name}: `backends` names {engine!r}, which is none of {ENGINES}")
+        if unknown := set(self.also) - set(OPTIONAL_LAYOUTS):
+            raise ValueError(f"{self.name}: `also` names {sorted(unknown)}, not one of {OPTIONAL_LAYOUTS}")
+        check_backends(self.name, self.backends or ())
         signature = inspect.signature(self.sample)
         for options in self.variants:
             try:
@@ -129,3 +125,6 @@ class Operator:
 
     def is_on(self, engine: str) -> bool:
         return self.backends is None or engine in self.backends
+
+    def is_on_current_backend(self) -> bool:
+        return any(map(self.is_on, current_backends()))

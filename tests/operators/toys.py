@@ -38,7 +38,7 @@ def spoiled(condition, statement="gain += 0.5", **fields):
 def verdict_of(operator, axis="values"):
     with Worker(execute) as kernels:
         cases = getattr(Axes(operator, seed=0), axis)()
-        return Judge(operator, torch.backends.quantized.engine, kernels).judge(cases)
+        return Judge(operator, kernels).judge(cases)
 
 
 def failed(operator, axis="values"):

@@ -1,0 +1,29 @@
+"""The backends that a record names: torch's engines, and whatever else has been registered."""
+
+from collections.abc import Iterable
+
+from qtest.generation.backends import REGISTRY, Backend
+from qtest.generation.running import state
+
+ENGINES = ("x86", "fbgemm", "qnnpack", "onednn")
+ANY_BACKEND = "any"
+"""Named by a defect that does not depend on the engine, and so is replayed once."""
+
+
+def check_backends(record: str, names: Iterable[str]) -> None:
+    registered = REGISTRY.names()
+    for name in names:
+        if name not in (*registered, ANY_BACKEND):
+            raise ValueError(f"{record}: `backends` names {name!r}, which is none of {', '.join(registered)}")
+
+
+def current_backends() -> set[str]:
+    """The names that apply to a call made now: the engine's, and that of the running test's backend."""
+    import torch
+
+    names, backend = {ANY_BACKEND, torch.backends.quantized.engine}, state().backend
+    return names | {backend.name} if backend and backend.name not in ENGINES else names
+
+
+def backend_named(name: str) -> Backend:
+    return Backend(name) if name == ANY_BACKEND else REGISTRY.all()[name]

@@ -9,7 +9,10 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from xml.etree.ElementTree import Element, SubElement, tostring
+
+import junitparser
+from junitparser import xunit2
+from junitparser.junitparser import FinalResult
 
 from qtest.triage.model.ids import split
 from qtest.triage.model.results import Error, Outcome, Results, Try, still_fails
@@ -19,112 +22,118 @@ Subtests = Mapping[str, Sequence[tuple[str, str]]]
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
+class _RerunFailure(xunit2.RerunFailure):
+    time = junitparser.FloatAttr()
+
+
+class _FlakyFailure(xunit2.FlakyFailure):
+    time = junitparser.FloatAttr()
+
+
+class _Case(xunit2.TestCase):
+    file = junitparser.Attr()
+
+    def __init__(self, test: str, seconds: float = 0.0) -> None:
+        test = _xml(test)
+        owner, name = split(test)
+        file, *classes = (owner or test).split("::")
+        classname = ".".join((file.removesuffix(".py").replace("/", "."), *classes)) if owner else ""
+        super().__init__(name, classname, round(seconds, 3))
+        self.file = file
+        self.seconds = seconds
+        self.ending: type[FinalResult] | None = None
+
+    def end_with(self, ending: type[FinalResult], error: Error, kind: str | None = None) -> None:
+        result = ending(_message(error), kind)
+        result.text = _xml(error.detail)
+        self.append(result)
+        self.ending = ending
+
+
 def write_junit(path: Path, job: str, results: Results, subtests: Subtests) -> None:
     """``subtests`` gives the label and outcome of each, per test. They become properties."""
     cases = list(_cases(results, subtests))
-    kinds = Counter(
-        next((kind for kind in ("failure", "error", "skipped") if case.find(kind) is not None), "")
-        for case in cases
-    )
-    seconds = sum(float(case.get("time", 0)) for case in cases)
-    counts = {
-        "tests": len(cases),
-        "failures": kinds["failure"],
-        "errors": kinds["error"],
-        "skipped": kinds["skipped"],
-        "time": round(seconds, 3),
-    }
-    attributes = {name: str(value) for name, value in counts.items()}
-    root = Element("testsuites", attributes, name=job)
     # Readers know by this name that a class name is a dotted path to a Python file.
-    suite = SubElement(root, "testsuite", attributes, name="pytest")
+    root, suite = xunit2.JUnitXml(_xml(job)), xunit2.TestSuite("pytest")
     suite.extend(cases)
-    text = _NOT_IN_XML.sub(lambda found: ascii(found[0])[1:-1], tostring(root, "unicode"))
-    path.write_text(f'<?xml version="1.0" encoding="utf-8"?>\n{text}\n', "utf-8")
+    root.append(suite)
+    # junitparser's own statistics would count a test once for each of its errors.
+    endings, seconds = Counter(case.ending for case in cases), sum(case.seconds for case in cases)
+    for element in (root, suite):
+        element.tests = len(cases)
+        element.failures = endings[junitparser.Failure]
+        element.errors = endings[junitparser.Error]
+        element.skipped = endings[junitparser.Skipped]
+        element.time = round(seconds, 3)
+    root.write(str(path))
 
 
-def _cases(results: Results, subtests: Subtests) -> Iterator[Element]:
+def _cases(results: Results, subtests: Subtests) -> Iterator[_Case]:
     for test in (*results.passed, *results.tries):
         tries = results.tries_of(test)
-        case = _case(test, sum(attempt.duration for attempt in tries))
-        _add_properties(case, test, results, subtests)
-        if test in results.tries:
+        case = _Case(test, sum(attempt.duration for attempt in tries))
+        for name, value in _properties(test, results, subtests):
+            case.add_property(_xml(name), _xml(value))
+        if test in results.held_back:
+            case.end_with(junitparser.Error, Error(f"Missing: {results.held_back[test]}"))
+        elif test in results.tries:
             _add_tries(case, tries, order_dependent=test in results.polluters)
         yield case
     for test in sorted(results.expected.difference(results.passed, results.tries)):
         yield _error_case(test, Error("Missing: the test never reported a result"))
-    for number, error in enumerate(
-        (*results.errors, *(Error(f"Incomplete: {gap}") for gap in results.gaps)), 1
-    ):
+    problems = [*results.errors, *(Error(f"Incomplete: {gap}") for gap in results.gaps)]
+    for number, error in enumerate(problems, 1):
         yield _error_case(f"qtest::problem_{number}", error)
 
 
-def _case(test: str, seconds: float = 0.0) -> Element:
-    owner, name = split(test)
-    file, *classes = (owner or test).split("::")
-    classname = ".".join((file.removesuffix(".py").replace("/", "."), *classes)) if owner else ""
-    case = Element("testcase", classname=classname, name=name, file=file, time=f"{seconds:.3f}")
-    case.tail = "\n"
+def _error_case(test: str, error: Error) -> _Case:
+    case = _Case(test)
+    case.end_with(junitparser.Error, error)
     return case
 
 
-def _error_case(test: str, error: Error) -> Element:
-    case = _case(test)
-    SubElement(case, "error", message=error.message).text = error.detail
-    return case
-
-
-def _add_properties(case: Element, test: str, results: Results, subtests: Subtests) -> None:
-    properties = [
-        *results.labels.get(test, {}).items(),
-        *((f"subtest {label}", outcome) for label, outcome in subtests.get(test, ())),
-        *(("polluter", polluter) for polluter in results.polluters.get(test, ())),
-    ]
+def _properties(test: str, results: Results, subtests: Subtests) -> Iterator[tuple[str, str]]:
+    yield from results.labels.get(test, {}).items()
+    for label, outcome in subtests.get(test, ()):
+        yield f"subtest {label}", outcome
+    for polluter in results.polluters.get(test, ()):
+        yield "polluter", polluter
     if test in results.leaks:
-        properties.append(("leak", results.leaks[test]))
+        yield "leak", results.leaks[test]
     if len(tries := results.tries.get(test, ())) > 1:
-        properties.append(("tries", " ".join(attempt.outcome for attempt in tries)))
-    if properties:
-        SubElement(case, "properties").extend(
-            Element("property", name=name, value=value) for name, value in properties
-        )
+        yield "tries", " ".join(attempt.outcome for attempt in tries)
 
 
-def _add_tries(case: Element, tries: Sequence[Try], *, order_dependent: bool) -> None:
+def _add_tries(case: _Case, tries: Sequence[Try], *, order_dependent: bool) -> None:
     failed = [attempt for attempt in tries if attempt.outcome.failing]
     if not failed:
         if (last := tries[-1]).outcome is not Outcome.PASSED:
-            SubElement(
-                case,
-                "skipped",
-                type="pytest.xfail" if last.outcome is Outcome.XFAILED else "pytest.skip",
-                message=last.reason,
-            )
+            kind = "pytest.xfail" if last.outcome is Outcome.XFAILED else "pytest.skip"
+            case.end_with(junitparser.Skipped, Error(last.reason), kind)
     elif still_fails(tries) or order_dependent:
-        for error in failed[0].errors:
-            SubElement(case, "failure", message=_message(error), type=failed[0].outcome).text = error.detail
-        case.extend(_retry("rerunFailure", attempt) for attempt in failed[1:])
-        _add_output(case, failed[0])
+        first, *later = failed
+        for error in first.errors or (Error(""),):
+            case.end_with(junitparser.Failure, error, first.outcome)
+        case.extend(_retry(_RerunFailure, attempt) for attempt in later)
+        if first.output:
+            case.system_out = _xml(first.output)
     else:
-        case.extend(_retry("flakyFailure", attempt) for attempt in failed)
+        case.extend(_retry(_FlakyFailure, attempt) for attempt in failed)
 
 
-def _retry(tag: str, attempt: Try) -> Element:
-    element = Element(
-        tag,
-        message="\n".join(map(_message, attempt.errors)),
-        type=attempt.outcome,
-        time=f"{attempt.duration:.3f}",
-    )
-    SubElement(element, "stackTrace").text = "\n\n".join(error.detail for error in attempt.errors)
-    _add_output(element, attempt)
-    return element
-
-
-def _add_output(parent: Element, attempt: Try) -> None:
+def _retry(kind: type[_RerunFailure | _FlakyFailure], attempt: Try) -> xunit2.InterimResult:
+    result = kind("\n".join(map(_message, attempt.errors)), attempt.outcome)
+    result.time = round(attempt.duration, 3)
+    result.stack_trace = _xml("\n\n".join(error.detail for error in attempt.errors))
     if attempt.output:
-        SubElement(parent, "system-out").text = attempt.output
+        result.system_out = _xml(attempt.output)
+    return result
 
 
 def _message(error: Error) -> str:
-    return f"{error.message} (in {error.where})" if error.where else error.message
+    return _xml(f"{error.message} (in {error.where})" if error.where else error.message)
+
+
+def _xml(text: str) -> str:
+    """Spells out the characters that XML cannot hold, so that ids which differ in them stay distinct."""
+    return _NOT_IN_XML.sub(lambda found: ascii(found[0])[1:-1], text)

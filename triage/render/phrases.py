@@ -65,7 +65,7 @@ def standing(failure: Failure) -> str:
     """For the verdicts that a rerun can confirm, whether one has."""
     if failure.verdict not in (Verdict.FLAKY, Verdict.INFRA):
         return ""
-    return "confirmed" if failure.confirmed else "tentative"
+    return "confirmed" if failure.confirmed else "unconfirmed"
 
 
 def waiting_state(job: Job) -> str:
@@ -82,3 +82,11 @@ def web_address(url: str) -> str:
     """The URL if it is fit to be a link, else nothing. Other schemes can run scripts or open local files."""
     fit = re.fullmatch(r"https?://[!-~]{1,500}", url) and clean(url) == url
     return url if fit else ""
+
+
+def duration(seconds: float) -> str:
+    """In the largest unit of which there are at least two."""
+    for unit, size in (("days", 86_400), ("h", 3600), ("min", 60), ("s", 1)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:,.{1 if seconds < 20 * size else 0}f} {unit}"
+    return f"{seconds:.2f} s" if seconds >= 0.1 else f"{round(seconds * 1000, 1):g} ms"

@@ -1,12 +1,13 @@
 """The report for a terminal. The verdict of the whole run comes last, where the eye is."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator
+from pathlib import Path
 
 from click import style
 
 from qtest.triage.model.report import Failure, Group, Report, Status
+from qtest.triage.render.console import plain as plain
 from qtest.triage.render.phrases import log_lines, totals
 from qtest.triage.text import clean
 from qtest.triage.wording import count, listing
@@ -17,12 +18,6 @@ MOST_SKIPS = 10
 DETAIL_LINES = 12
 
 _COLOURS = {Status.PASS: "green", Status.RERUN: "yellow", Status.FAIL: "red"}
-
-
-def plain(text: str) -> str:
-    """One line of foreign text that neither a terminal nor a CI runner takes for a command."""
-    line = clean(text).replace("\n", " ")
-    return re.sub(r"^(\s*):(?=:)", r"\1: ", line).replace("##[", "## [")
 
 
 def _excerpt(failure: Failure) -> list[str]:
@@ -88,10 +83,11 @@ def _summary(report: Report) -> str:
     return f"{status}  {totals(report.counts)}" + (f" ({judged})" if judged else "")
 
 
-def render(report: Report) -> str:
+def render(report: Report, page: Path | None = None) -> str:
     """With colour codes, which ``click.echo`` drops unless it writes to a terminal."""
     several_jobs = len({job.name for job in report.run.jobs}) > 1
     lines = [line for group in report.groups[:MOST_GROUPS] for line in _group(group, several_jobs)]
     if hidden := report.groups[MOST_GROUPS:]:
         lines.append(f"And {count(len(hidden), 'further group')}; --format json or html lists them all.")
-    return "\n".join([*lines, *map(plain, _remarks(report)), _summary(report), ""])
+    where = [f"Report: {page}"] if page else []
+    return "\n".join([*lines, *map(plain, [*_remarks(report), *where]), _summary(report), ""])

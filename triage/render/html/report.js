@@ -1,5 +1,3 @@
-"use strict";
-
 const FIRST_GROUPS = 25;
 const FIRST_FAILURES = 5;
 const STEP = 100;
@@ -8,7 +6,6 @@ const { titles, groups, texts } = JSON.parse(document.getElementById("data").tex
 const lowered = texts.map((text) => text.toLowerCase());
 const filter = { words: [], verdicts: new Set(), cell: null };
 
-const byId = (id) => document.getElementById(id);
 const number = (value) => value.toLocaleString("en");
 
 /** Children that are strings become text nodes, so nothing from a report is ever parsed as HTML. */
@@ -48,10 +45,6 @@ function pastSentence(past) {
 function commandView(command) {
   const text = element("pre", {}, command);
   const copy = element("button", { type: "button" }, "Copy");
-  copy.onclick = () => {
-    getSelection().selectAllChildren(text);
-    navigator.clipboard?.writeText(command);
-  };
   return element("div", { className: "command" }, text, copy);
 }
 
@@ -179,12 +172,6 @@ function connectFilters() {
     showFailures();
   };
 }
-
-byId("theme").onclick = () => {
-  const root = document.documentElement.dataset;
-  const dark = root.theme ? root.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
-  root.theme = dark ? "light" : "dark";
-};
 
 if (groups.length) {
   connectFilters();

@@ -8,7 +8,7 @@ import msgspec
 from qtest.cli.options import HISTORY_HELP, open_recorded, warn
 from qtest.triage.assess.proposals import additions, releases
 from qtest.triage.assess.quarantine import FILE_NAME, load_quarantine
-from qtest.triage.render.terminal import plain
+from qtest.triage.render.console import plain
 
 
 @click.command()

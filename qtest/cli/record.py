@@ -16,7 +16,7 @@ from qtest.triage.model.run import Run
 from qtest.triage.readers.folder import read_folder
 from qtest.triage.readers.inputs import find_inputs
 from qtest.triage.readers.merging import separate_runs
-from qtest.triage.render.terminal import plain
+from qtest.triage.render.console import plain
 from qtest.triage.wording import short
 
 

@@ -34,7 +34,14 @@ def found(document):
 def test_json_of_one_report():
     code, document = triage(write("a.xml", junit(FAILING)))
     assert (code, document["schema"], document["status"]) == (1, 1, "fail")
-    assert document["tests"] == {"total": 2, "passed": 1, "failed": 1, "flaky": 0, "skipped": 0}
+    assert document["tests"] == {
+        "total": 2,
+        "passed": 1,
+        "failed": 1,
+        "flaky": 0,
+        "skipped": 0,
+        "expected_failures": 0,
+    }
     assert (
         document["failures"][0].items()
         >= {"job": "a.xml", "test": TEST, "headline": "ValueError: boom"}.items()

@@ -50,9 +50,11 @@ class RunFile(Struct, frozen=True, omit_defaults=True):
     branch: str | None = None
     pull_request: int | None = None
     base: str | None = None
+    base_branch: str | None = None
     ancestors: tuple[str, ...] = ()
     time: datetime | None = None
     changed_files: tuple[str, ...] | None = ()
+    renamed_files: dict[str, str] = {}
     schema: int = field(default_factory=lambda: SCHEMA)  # Unlike a plain default, this is always written.
 
 

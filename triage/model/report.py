@@ -40,6 +40,8 @@ class Counts(Struct, frozen=True):
     failed: int
     flaky: int
     skipped: int
+    expected_failures: int = 0
+    """How many of the skipped are those."""
 
 
 class Past(Struct, frozen=True):
@@ -47,6 +49,19 @@ class Past(Struct, frozen=True):
 
     commit: str
     outcome: str
+
+
+class Commit(Struct, frozen=True):
+    sha: str
+    subject: str
+    author: str
+
+
+class Numbers(Struct, frozen=True):
+    """One number of an error on both sides, each as a value or a range: ``-35.0``, ``19.7 to 19.9``."""
+
+    here: str
+    there: str
 
 
 class Failure(Struct, frozen=True):
@@ -61,6 +76,11 @@ class Failure(Struct, frozen=True):
     reason: str
     headline: str
     signature: str = ""
+    """The headline without its numbers and volatile parts. Empty if it says nothing, as a heading does."""
+    values: tuple[str, ...] = ()
+    """The headline's measured numbers, as printed."""
+    numbers: tuple[Numbers, ...] = ()
+    """Those that are not exactly as on trunk, or as in the quarantine entry."""
     warning: str = ""
     """To be shown prominently, even where the failure is excused."""
     tries: tuple[Try, ...] = ()
@@ -71,6 +91,11 @@ class Failure(Struct, frozen=True):
     """A shell command, already quoted."""
     past: tuple[Past, ...] = ()
     """The most recent trunk runs, oldest first."""
+    owners: tuple[str, ...] = ()
+    began: tuple[str, str] | None = None
+    """For a test that is broken on trunk: the last good commit, if any is known, and the first bad one."""
+    suspects: tuple[Commit, ...] = ()
+    """The commits in that range."""
 
 
 class Group(Struct, frozen=True):
@@ -79,12 +104,17 @@ class Group(Struct, frozen=True):
     failures: tuple[Failure, ...]
     shared: tuple[str, ...] = ()
     """What sets them apart from the tests that passed, such as ``only on qnnpack``."""
+    reproduce: str = ""
+    """One command for the whole group."""
 
 
 class Skips(Struct, frozen=True):
     reason: str
     backend: str
     count: int
+    tests: tuple[str, ...] = ()
+    expected: bool = False
+    """They are expected failures."""
 
 
 class Changes(Struct, frozen=True):
@@ -95,6 +125,8 @@ class Changes(Struct, frozen=True):
     newly_skipped: tuple[tuple[str, str], ...] = ()
     absent_configs: tuple[str, ...] = ()
     """Ran on the base but not here."""
+    fixed: tuple[tuple[str, str], ...] = ()
+    """Failed on the base, and pass here."""
 
 
 class Report(Struct, frozen=True):
@@ -106,7 +138,13 @@ class Report(Struct, frozen=True):
     """Jobs whose last attempt is pending, cancelled or awaiting approval."""
     compared_with: str | None = None
     """The trunk commit that served as the base, if any did."""
+    nothing_compared: bool = False
+    """A history was named, and holds no run that could serve as the base."""
+    against: Run | None = None
+    """The run that the user named as the base. Its configs bear the names of those they are compared with."""
     changes: Changes = Changes()
+    not_selected: int = 0
+    """Tests that the user left out on purpose. They are not in ``counts``."""
     skips: tuple[Skips, ...] = ()
     notes: tuple[str, ...] = ()
     """Sentences for the reader: no base found, leaked state, stale quarantine entries."""

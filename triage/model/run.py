@@ -41,10 +41,14 @@ class Run(Struct, frozen=True):
     branch: str = ""
     pull_request: int | None = None
     base: str | None = None
+    base_branch: str = ""
+    """The branch that a change is to be merged into. Runs of other branches say nothing about it."""
     ancestors: tuple[str, ...] = ()
     """The trunk commits before ``base``, nearest first, where the writer knew them."""
     time: datetime | None = None
     changed_files: tuple[str, ...] = ()
+    renamed_files: dict[str, str] = {}
+    """From the old name to the new."""
     notes: tuple[str, ...] = ()
     """What the reader left aside, for the report to mention."""
 

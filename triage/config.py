@@ -20,6 +20,8 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Glob patterns of job names whose failures are shown but do not block."""
     optional_configs: tuple[str, ...] = ()
     """Glob patterns of configs that run on trunk but need not run on every change."""
+    block_removed_tests: bool = False
+    """Whether a test that the change removes or newly skips on purpose is missing too."""
     rules: tuple[dict[str, Any], ...] = ()
     bot: dict[str, Any] = {}
 

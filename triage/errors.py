@@ -3,3 +3,7 @@
 
 class InputError(Exception):
     """Wrong usage, or input that cannot be used. The message names the file and the cause."""
+
+
+class HistoryUnavailable(InputError):
+    """The history's database does not answer."""

@@ -41,6 +41,7 @@ class JobEntry(Struct, frozen=True, omit_defaults=True):
     log: str | None = None
     junit: tuple[str, ...] | str | None = ()
     journal: str | None = None
+    unread: bool = False
 
 
 class RunFile(Struct, frozen=True, omit_defaults=True):

@@ -30,6 +30,8 @@ class Job(Struct, frozen=True):
     log: Path | None = None
     explanation: Explanation | None = None
     """``None`` if there is no readable log, or the job succeeded."""
+    unread: bool = False
+    """It succeeded, and its reports exist but are not here. Nobody can tell which tests it ran."""
 
 
 class Run(Struct, frozen=True):

@@ -71,6 +71,7 @@ def _read_job(folder: Path, entry: JobEntry, run_file: RunFile, config: Config, 
         has_report=bool(entry.junit or entry.journal),
         log=log,
         explanation=explanation,
+        unread=entry.unread and entry.conclusion == "success",
     )
 
 

@@ -114,7 +114,9 @@ class Results(Struct):
     repeats: int = 0
     """With ``--repeat``: how often each test was to run. No failure is excused then."""
     environment: dict[str, str] = {}
-    """The versions of ``python``, ``torch`` and ``torchao``, and the ``cpu``, as far as they are known."""
+    """The versions of ``python``, ``torch`` and ``torchao``, the ``cpu`` and ``cpu_features``."""
+    seeds: dict[str, str] = {}
+    """By the option or variable that sets each."""
     defects: dict[str, KnownDefect] = {}
     """By id: those that the ``known_defect`` labels name."""
 
@@ -167,6 +169,7 @@ class Results(Struct):
         self.deselected |= other.deselected
         self.repeats = self.repeats or other.repeats
         self.environment = self.environment or other.environment
+        self.seeds = other.seeds | self.seeds
         self.defects |= other.defects
 
     def __contains__(self, test: str) -> bool:

@@ -6,7 +6,7 @@ The order matters: a secret is not recognised with a colour code inside it, nor 
 import hashlib
 import re
 
-from qtest.triage.masking import MASK, mask
+from qtest.triage.masking import MASK, mask, tagged
 
 ESCAPES = (
     # Colours and cursor moves, Jenkins's hidden notes, titles and links, and character sets.
@@ -38,4 +38,4 @@ def clean_id(name: str) -> str:
         "sha256", name.encode(errors="replace"), masked.encode(errors="replace"), 1000
     )
     before, _, after = masked.rpartition(MASK)
-    return f"{before}{MASK}{digest.hex()[:8]}{MASK}{after}"
+    return before + tagged(digest) + after

@@ -9,7 +9,7 @@ import msgspec
 from qtest.cli.options import HISTORY_HELP, open_recorded, warn
 from qtest.triage.errors import InputError
 from qtest.triage.history import trends
-from qtest.triage.render.terminal import plain
+from qtest.triage.render.console import plain
 from qtest.triage.wording import count, listing, short
 
 

@@ -68,11 +68,11 @@ class _Terminal:
 
 
 class Progress:
-    """With ``verbose``, every try gets a line. A reader that has gone away does not end the run."""
+    """Once ``verbose`` is set, every try gets a line. A reader that has gone away does not end the run."""
 
-    def __init__(self, stream: TextIO, verbose: bool = False) -> None:
+    def __init__(self, stream: TextIO) -> None:
         self._display = _Terminal(stream) if stream.isatty() else _Log(stream)
-        self._verbose = verbose
+        self.verbose = False
         self._began = monotonic()
         self._total = 0
         self._outcomes: Counter[str] = Counter()
@@ -102,7 +102,7 @@ class Progress:
             self._outcomes[_KINDS.get(outcome, "failed")] += 1
             self._update(self._status())
         is_news = outcome.failing and not self._repeating and self._outcomes["failed"] <= MAX_FAILURE_LINES
-        if is_news or self._verbose:
+        if is_news or self.verbose:
             self.say(f"{outcome.upper().replace('_', ' ')} {event.test}", "red" if outcome.failing else "")
 
     def _status(self) -> str:

@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-import torch
-
 from qtest.defects.isolation import Worker
 from qtest.operators import Operator, Rounded
 from qtest.operators.axes import Axes

@@ -2,8 +2,20 @@
 
 from qtest.triage.assess import assess
 from qtest.triage.model.findings import Cause, Finding
-from qtest.triage.model.report import Changes, Counts, Failure, Group, Past, Report, Skips, Status, Verdict
-from qtest.triage.model.results import Error, Outcome, Results, Try
+from qtest.triage.model.report import (
+    Changes,
+    Commit,
+    Counts,
+    Failure,
+    Group,
+    Numbers,
+    Past,
+    Report,
+    Skips,
+    Status,
+    Verdict,
+)
+from qtest.triage.model.results import Error, KnownDefect, Outcome, Results, Try
 from qtest.triage.model.run import Job, Run
 
 TOKEN = "ghp_" + "a1B2" * 9
@@ -35,11 +47,24 @@ def saturated(text, size=1, url="https://ci.example/1"):
     """A report with every verdict and section, in which ``text`` fills every field that a run can set."""
     error = Error(text, text, text)
     attempt = Try(Outcome.FAILED, 1.0, (error,), text, text)
+    labels = {"op": text, "backend": text, "known_defect": "wrong"}
+    environment = {text: text}
     results = Results(
-        tries={text: [attempt]}, labels={text: dict.fromkeys(("op", "backend", "known_defect"), text)}
+        passed={"known": 1.0},
+        tries={text: [attempt]},
+        labels={text: labels, "known": labels | {"op": f"{text}2"}},
+        environment=environment,
+        defects={"wrong": KnownDefect(text, text, text, text)},
     )
+    before = Results(passed={"known": 1.0}, environment=environment)
     job = Job(text, text, "failure", results, step=text, url=url)
     texts = dict.fromkeys(("reason", "headline", "warning", "reproduce"), text)
+    texts |= {
+        "owners": (text,),
+        "numbers": (Numbers(text, text),),
+        "began": (text, text),
+        "suspects": (Commit(text, text, text),),
+    }
     evidence = (
         {"test": text, "tries": (attempt,), "error": error, "past": (Past(text, "passed"),)},
         {"test": None, "finding": Finding(2, text, Cause.OTHER, (text,) * 3, 1, text)},
@@ -48,6 +73,7 @@ def saturated(text, size=1, url="https://ci.example/1"):
         Group(
             (Failure(job, verdict=verdict, confirmed=False, status=Status.FAIL, **texts, **each),) * 5,
             (text,),
+            text,
         )
         for verdict in Verdict
         for each in evidence
@@ -59,7 +85,8 @@ def saturated(text, size=1, url="https://ci.example/1"):
         Counts(100_000, 95_000, 5_000, 0, 0),
         tuple(groups) * size,
         waiting=(Job(text, text, None, Results(), url=url),) * size,
-        changes=Changes(tests, tests, tests, (text,) * size),
-        skips=(Skips(text, text, 1),),
+        changes=Changes(tests, tests, tests, (text,) * size, tests),
+        against=Run(text, text, (Job(text, text, "success", before),)),
+        skips=(Skips(text, text, 1, (text,)),),
         notes=(text,) * size,
     )

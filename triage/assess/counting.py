@@ -1,7 +1,8 @@
 """The totals of a run: outcomes, and skips by reason and backend."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from enum import StrEnum
 
 from qtest.triage.assess.grouping import backend_of
 from qtest.triage.incidents.tally import Tally
@@ -11,19 +12,52 @@ from qtest.triage.model.results import Outcome
 _NOT_RUN = frozenset({Outcome.SKIPPED, Outcome.XFAILED})
 
 
+class Ending(StrEnum):
+    """What all tries of a test add up to."""
+
+    PASSED = "passed"
+    FAILED = "failed"
+    FLAKY = "flaky"
+    SKIPPED = "skipped"
+    XFAILED = "xfailed"
+
+
+def endings(config: Tally) -> dict[str, Ending]:
+    """Those of the tests that did not simply pass."""
+    found = {
+        test: Ending(tries[-1].outcome)
+        for test, tries in config.results.tries.items()
+        if _NOT_RUN.issuperset([attempt.outcome for attempt in tries])
+    }
+    found |= {each.test: Ending.FLAKY for each in config.incidents if each.test and each.passed_on}
+    return found | {each.test: Ending.FAILED for each in config.incidents if each.test and not each.passed_on}
+
+
+def counts_of(tests: Counter[Ending]) -> Counts:
+    """An expected failure counts among the skipped, since it shows nothing to work."""
+    return Counts(
+        total=tests.total(),
+        passed=tests[Ending.PASSED],
+        failed=tests[Ending.FAILED],
+        flaky=tests[Ending.FLAKY],
+        skipped=tests[Ending.SKIPPED] + tests[Ending.XFAILED],
+        expected_failures=tests[Ending.XFAILED],
+    )
+
+
 def count_tests(configs: Sequence[Tally]) -> tuple[Counts, tuple[Skips, ...]]:
-    """An expected failure counts as skipped, since it shows nothing to work."""
-    total = failed = flaky = 0
-    skips: Counter[tuple[str, str]] = Counter()
+    tests: Counter[Ending] = Counter()
+    not_run: dict[tuple[str, str, Ending], list[str]] = defaultdict(list)
     for config in configs:
-        results = config.results
-        total += len(results)
-        flaky += sum(1 for incident in config.incidents if incident.test and incident.passed_on)
-        failed += sum(1 for incident in config.incidents if incident.test and not incident.passed_on)
-        for test, tries in results.tries.items():
-            if _NOT_RUN.issuperset([attempt.outcome for attempt in tries]):
-                reason = tries[-1].reason.partition("\n")[0] or "no reason given"
-                expected = "expected to fail: " if tries[-1].outcome is Outcome.XFAILED else ""
-                skips[expected + reason, backend_of(test, results.labels.get(test, {}))] += 1
-    counts = Counts(total, total - failed - flaky - skips.total(), failed, flaky, skips.total())
-    return counts, tuple(Skips(reason, backend, count) for (reason, backend), count in skips.most_common())
+        results, ended = config.results, endings(config)
+        tests.update(ended.values())
+        tests[Ending.PASSED] += len(results) - len(ended)
+        for test, ending in ended.items():
+            if ending in (Ending.SKIPPED, Ending.XFAILED):
+                reason = results.tries[test][-1].reason.partition("\n")[0] or "no reason given"
+                not_run[reason, backend_of(test, results.labels.get(test, {})), ending].append(test)
+    skips = [
+        Skips(reason, backend, len(names), tuple(names), expected=ending is Ending.XFAILED)
+        for (reason, backend, ending), names in not_run.items()
+    ]
+    return counts_of(tests), tuple(sorted(skips, key=lambda each: -each.count))

@@ -2,33 +2,66 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain, compress, repeat
 
 from qtest.triage.incidents.signature import signature
 from qtest.triage.incidents.tally import Tally
-from qtest.triage.model.ids import split
+from qtest.triage.model.ids import file_of, reproduce, split
 from qtest.triage.model.report import Failure, Group, Verdict
 
 # Reports from plain pytest carry no labels, but a backend ends its tests' names.
 _ENDINGS = ("_x86", "_fbgemm", "_qnnpack", "_onednn", "_cuda")
-_CASE = re.compile(r"\*(?:[_:.]*\*)+|(?<=sample )\[.*?\](?=:)")
 _WORD = re.compile(r"([A-Za-z\d]+)")
+_STARS = re.compile(r"\*(?:[_:.]*\*)+")
+# How the operator suites begin a failure. The numbers that follow belong to the sample, not to the cause.
+_SAMPLE = re.compile(r"\w+: (?P<operator>\S+) on \w+, sample \[.*?\]: ")
+_LONGEST_COMMAND = 1500
 
 
 def backend_of(test: str, labels: dict[str, str]) -> str:
     return labels.get("backend") or (test.rpartition("_")[2] if test.endswith(_ENDINGS) else "")
 
 
-def _cause(failure: Failure) -> tuple[str, str]:
-    """The signature, less what only names the case: a sample, and words from the test's name."""
-    kind, colon, rest = failure.signature.partition(":")
-    own = set(_WORD.findall(split(failure.test or "")[1]))
+def _error(failure: Failure) -> Hashable:
+    """What is equal for failures that surely have one cause: the same error, or the same broken operator."""
+    if not failure.signature:
+        return id(failure)
+    if sample := _SAMPLE.match(failure.signature):
+        return sample["operator"]
+    return failure.signature, failure.values, _statement(failure)
+
+
+def _cause(alike: Sequence[Failure]) -> Hashable:
+    """Their error, less the words that it shares with their names. Those only say which case met it."""
+    first = min(alike, key=lambda failure: failure.signature)
+    if not first.signature:
+        return id(first)
+    if sample := _SAMPLE.match(first.signature):
+        return ("sample", first.signature[sample.end() :])
+    own = set.intersection(*(set(_WORD.findall(split(failure.test or "")[1])) for failure in alike))
+    kind, colon, rest = first.signature.partition(":")
     rest = "".join(["*" if part in own else part for part in _WORD.split(rest)])
-    text = kind + colon + _CASE.sub("*", rest)
-    # A bare assert says next to nothing, so there the statement has to agree as well.
-    return text, signature(failure.error).statement if failure.error and text.startswith("assert ") else ""
+    return kind + colon + _STARS.sub("*", rest), first.values, _statement(first)
+
+
+def _statement(failure: Failure) -> str:
+    """A bare assert says next to nothing, so there the statement has to agree as well."""
+    is_bare = failure.signature.startswith("assert ")
+    return signature(failure.error).statement if failure.error and is_bare else ""
+
+
+def _command(failures: Sequence[Failure]) -> str:
+    """One that runs them all if pytest can and it stays readable, and otherwise that of the first."""
+    first = failures[0]
+    words = first.job.results.rerun_command
+    tests = list(dict.fromkeys(failure.test or "" for failure in failures))
+    if sum(map(len, tests)) > _LONGEST_COMMAND or not all(file_of(test).endswith(".py") for test in tests):
+        return first.reproduce
+    if any(failure.reproduce != reproduce(failure.test or "", words) for failure in failures):
+        return first.reproduce
+    return reproduce(tests[-1], words, after=tests[:-1])
 
 
 def _only(values: Iterable[str]) -> str:
@@ -82,10 +115,17 @@ class _Population:
 
 def group(failures: Iterable[Failure], configs: Sequence[Tally]) -> tuple[Group, ...]:
     """Ordered by verdict, then the largest first."""
-    by_cause: dict[object, list[Failure]] = defaultdict(list)
+    by_error: dict[Hashable, list[Failure]] = defaultdict(list)
     for failure in failures:
-        by_cause[failure.verdict, failure.confirmed, bool(failure.warning), _cause(failure)].append(failure)
+        by_error[_ruling(failure), _error(failure)].append(failure)
+    by_cause: dict[Hashable, list[Failure]] = defaultdict(list)
+    for alike in by_error.values():
+        by_cause[_ruling(alike[0]), _cause(alike)] += alike
     order = list(Verdict)
     ranked = sorted(by_cause.values(), key=lambda alike: (order.index(alike[0].verdict), -len(alike)))
     population = _Population(configs)
-    return tuple(Group(tuple(alike), tuple(population.shared(alike))) for alike in ranked)
+    return tuple(Group(tuple(alike), tuple(population.shared(alike)), _command(alike)) for alike in ranked)
+
+
+def _ruling(failure: Failure) -> Hashable:
+    return failure.verdict, failure.status, failure.confirmed, bool(failure.warning)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 
 from qtest.triage.model.report import Group, Report, Status, Verdict
+from qtest.triage.render.against import Differences, differences
 from qtest.triage.render.markdown_failures import bullets, details, in_brief, in_full, job_link
 from qtest.triage.render.markdown_text import code, prose
 from qtest.triage.render.phrases import (
@@ -43,12 +44,18 @@ def render(report: Report, *, banners: Sequence[str] = (), limit: int = COMMENT_
     sections: dict[Verdict, list[Group]] = defaultdict(list)
     for group in report.groups:
         sections[group.failures[0].verdict].append(group)
+    against = differences(report)
     for room in _ROOMS:
         parts = chain(
             [title, _alert("IMPORTANT", banners[:room]), _overview(report), _warnings(report, room)],
-            (_section(verdict, sections[verdict], room) for verdict in Verdict if verdict in sections),
+            (
+                _section(report, verdict, sections[verdict], room)
+                for verdict in Verdict
+                if verdict in sections
+            ),
             _waiting(report, room),
             _changes(report, room),
+            _differences(against, room) if against else (),
             [_notes(report, room)],
         )
         text = "\n\n".join(filter(None, parts)) + "\n"
@@ -81,7 +88,7 @@ def _warnings(report: Report, room: int) -> str:
     return _alert("WARNING", lines)
 
 
-def _section(verdict: Verdict, groups: list[Group], room: int) -> str:
+def _section(report: Report, verdict: Verdict, groups: list[Group], room: int) -> str:
     failures = [failure for group in groups for failure in group.failures]
     blocking = any(failure.status is Status.FAIL for failure in failures)
     room = room if blocking else (room + 1) // 2
@@ -89,7 +96,7 @@ def _section(verdict: Verdict, groups: list[Group], room: int) -> str:
     lines = [in_brief(group) for group in brief]
     if left_out := sum(len(group.failures) for group in groups[len(full) + len(brief) :]):
         lines.append(f"- … and {count(left_out, 'more failure')}")
-    parts = [in_full(group, room, expanded=group is groups[0]) for group in full]
+    parts = [in_full(report, group, room, expanded=group is groups[0]) for group in full]
     body = "\n\n---\n\n".join(filter(None, [*parts, "\n".join(lines)]))
 
     facts = [f"{number:,} {state}" for state, number in Counter(map(standing, failures)).items() if state]
@@ -120,7 +127,25 @@ def _changes(report: Report, room: int) -> Iterator[str]:
             + bullets([f"{code(test)} in {code(config, 120)}" for config, test in tests[:room]], len(tests))
             for kind, tests in kinds.items()
         ]
-        yield details(f"🧮 <b>Tests:</b> {summary}", "\n\n".join(lists))
+        yield details(f"🧮 <b>Tests:</b> {summary}", "\n\n".join(lists), expanded=bool(report.against))
+
+
+def _differences(against: Differences, room: int) -> Iterator[str]:
+    for kind, defects in against.defects.items():
+        items = [
+            f"{code(each.record.id, 120)} ({each.severity}, on {code(each.where, 120)}): "
+            + prose(each.record.summary)
+            for each in defects[:room]
+        ]
+        summary = f"🐛 <b>Known defects that {kind}: {len(defects):,}</b>"
+        yield details(summary, bullets(items, len(defects)), expanded=True)
+    facts = [
+        f"{code(fact, 40)}: {code(before, 120)}"
+        + (" in both" if now == before else f" before, {code(now, 120)} now")
+        for fact, (before, now) in against.environment.items()
+    ]
+    if facts:
+        yield details("🖥️ <b>Environment</b>", bullets(facts[:room], len(facts)), expanded=True)
 
 
 def _notes(report: Report, room: int) -> str:

@@ -1,31 +1,41 @@
 """One group of failures in Markdown: in full, or as a single line."""
 
 import re
+from collections.abc import Iterator
 
 from qtest.triage.model.findings import Finding
-from qtest.triage.model.report import Failure, Group
+from qtest.triage.model.report import Failure, Group, Report
 from qtest.triage.model.results import Error
 from qtest.triage.model.run import Job
 from qtest.triage.render.markdown_text import block, code, link, prose
-from qtest.triage.render.phrases import log_lines, standing, web_address
+from qtest.triage.render.phrases import (
+    around_error,
+    commit_range,
+    log_lines,
+    other_side,
+    owners_of,
+    standing,
+    web_address,
+)
 from qtest.triage.text import clean
-from qtest.triage.wording import count
+from qtest.triage.wording import count, listing, short
 
 _EXCERPT_LINES = 10
 _TRACEBACK_LIMIT = 20_000
 _LINE_LIMIT = 200
 _COMMAND_LIMIT = 2000
 _OPEN_MEMBERS = 3
+_LISTED = 5
 _ACTIONS_JOB = re.compile(r"(.+/actions/runs/\d+)/jobs?/\d+")
 
 
-def in_full(group: Group, members: int, *, expanded: bool) -> str:
+def in_full(report: Report, group: Group, members: int, *, expanded: bool) -> str:
     """The first failure with all its evidence, then up to ``members`` of the others."""
     first, *others = group.failures
-    lines = [_place(first), _evidence(first)]
+    lines = [_place(first), _evidence(first), *_numbers(report, first), *_whom_to_ask(group)]
     if others:
         lines.append(" · ".join([f"**{count(len(group.failures), 'failure')} alike**", *_shared(group)]))
-    blocks = {"excerpt": _excerpt(first), "command": _reproduction(first)}
+    blocks = {"excerpt": _excerpt(first), "command": _reproduction(group)}
     parts = [f"**{_subject(first)}**", f"> {code(first.headline, 400)}", "\\\n".join(lines)]
     if blocks := {name: text for name, text in blocks.items() if text}:
         parts.append(
@@ -85,6 +95,27 @@ def _evidence(failure: Failure) -> str:
     return f"Evidence{f' ({state})' if state else ''}: {prose(failure.reason)}"
 
 
+def _numbers(report: Report, failure: Failure) -> list[str]:
+    sides = [
+        f"{code(each.here, 60)} here, {code(each.there, 60)} {other_side(report, failure)}"
+        for each in failure.numbers[:_LISTED]
+    ]
+    return [f"Numbers: {'; '.join(sides)}"] if sides else []
+
+
+def _whom_to_ask(group: Group) -> Iterator[str]:
+    """Names are set as code, which notifies nobody."""
+    if owners := owners_of(group):
+        yield "Owner: " + listing([code(owner, 100) for owner in owners], _LISTED)
+    first = group.failures[0]
+    if first.began:
+        yield f"Began in {code(commit_range(*first.began), 100)}"
+        for each in first.suspects[:_LISTED]:
+            yield f"Suspect {code(short(each.sha))} {code(each.subject, 120)} by {code(each.author, 60)}"
+        if rest := first.suspects[_LISTED:]:
+            yield f"… and {count(len(rest), 'earlier commit')}"
+
+
 def _excerpt(failure: Failure) -> str:
     error = failure.error or Error("")
     if failure.finding and not error.detail:
@@ -93,10 +124,8 @@ def _excerpt(failure: Failure) -> str:
     if text.strip() in ("", failure.headline):
         return ""
     lines = text.split("\n")
-    # A traceback leads up to its error, and an explanation follows it.
-    raised = max((at for at, line in enumerate(lines) if failure.headline[:60] in line), default=len(lines))
-    start = max(min(raised - _EXCERPT_LINES // 2, len(lines) - _EXCERPT_LINES), 0)
-    return block("\n".join(clean(line, _LINE_LIMIT) for line in lines[start : start + _EXCERPT_LINES]))
+    shown = around_error(lines, failure.headline, _EXCERPT_LINES // 2, _EXCERPT_LINES)
+    return block("\n".join(clean(line, _LINE_LIMIT) for line in lines[shown]))
 
 
 def _numbered(finding: Finding) -> str:
@@ -110,14 +139,15 @@ def _numbered(finding: Finding) -> str:
     )
 
 
-def _reproduction(failure: Failure) -> str:
+def _reproduction(group: Group) -> str:
     """A command cut short would run something else, so one that is too long is left out."""
-    fits = 0 < len(failure.reproduce) <= _COMMAND_LIMIT
-    return block(failure.reproduce, "sh", _COMMAND_LIMIT) if fits else ""
+    fits = 0 < len(group.reproduce) <= _COMMAND_LIMIT
+    return block(group.reproduce, "sh", _COMMAND_LIMIT) if fits else ""
 
 
 def _member(failure: Failure) -> str:
-    return f"{_subject(failure)} in {job_link(failure.job)}" if failure.test else job_link(failure.job)
+    owner = f" ({code(', '.join(failure.owners), 100)})" if failure.owners else ""
+    return f"{_subject(failure)}{owner} in {job_link(failure.job)}" if failure.test else job_link(failure.job)
 
 
 def _members(first: Failure, others: list[Failure], limit: int) -> str:

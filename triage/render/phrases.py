@@ -1,9 +1,10 @@
-"""The words and excerpts that the comment and the HTML report have in common."""
+"""The words and excerpts that all formats for people have in common."""
 
 import re
+from collections.abc import Iterator, Sequence
 
 from qtest.triage.model.findings import Finding
-from qtest.triage.model.report import Changes, Counts, Failure, Report, Status, Verdict
+from qtest.triage.model.report import Changes, Counts, Failure, Group, Report, Status, Verdict
 from qtest.triage.model.run import Job
 from qtest.triage.text import clean
 from qtest.triage.wording import count, short
@@ -22,31 +23,62 @@ TITLES = {
 
 def headline(report: Report) -> str:
     """One sentence that says whether the failures are the change's. It holds no untrusted text."""
+    besides = ", ".join(caveats(report))
+    return _conclusion(report) + (f" ({besides})" if besides else "")
+
+
+def _conclusion(report: Report) -> str:
     failures = report.failures
-    if report.status is Status.FAIL:
-        return _blame([failure for failure in failures if failure.status is Status.FAIL], report)
+    is_change = report.run.pull_request is not None or not report.run.commit or report.against is not None
+    if report.status is Status.PASS:
+        excused = "No failure is caused by this change" if is_change else "Every failure is excused"
+        return excused if failures else "All checks passed"
     if report.status is Status.RERUN:
         if not failures:
             return f"No failures so far, with {count(len(report.waiting), 'job')} unfinished"
-        return "No failure looks caused by this change, but the result is not confirmed yet"
-    return "No failure is caused by this change" if failures else "All checks passed"
-
-
-def _blame(blocking: list[Failure], report: Report) -> str:
+        blame = "looks caused by this change" if is_change else "blocks this commit"
+        return f"No failure {blame}, but the result is not confirmed yet"
+    blocking = [failure for failure in failures if failure.status is Status.FAIL]
     if not blocking:
         return "The results are incomplete" if report.counts.total else "No test was reported"
+    if not is_change:
+        return f"{count(len(blocking), 'failure blocks', 'failures block')} this commit"
     new = sum(failure.verdict in (Verdict.NEW, Verdict.ORDER_DEPENDENT) for failure in blocking)
     if not new or report.compared_with is None:
         return f"{count(len(blocking), 'failure')} may be caused by this change"
     others = f", and {len(blocking) - new:,} more may be" if len(blocking) > new else ""
-    return f"{count(new, 'failure')} {'looks' if new == 1 else 'look'} caused by this change{others}"
+    return f"{count(new, 'failure looks', 'failures look')} caused by this change{others}"
+
+
+def caveats(report: Report) -> Iterator[str]:
+    """What a reader who stops at the status must know as well."""
+    if report.nothing_compared:
+        yield "nothing was compared"
+    tests = {
+        "removed": len(report.changes.removed),
+        "newly skipped": len(report.changes.newly_skipped),
+        "not selected": report.not_selected,
+        "fixed": len(report.changes.fixed),
+    }
+    yield from (f"{count(number, 'test')} {kind}" for kind, number in tests.items() if number)
+
+
+def outcomes(counts: Counts) -> dict[str, int]:
+    """They add up to the total. For people, an expected failure is no skip."""
+    return {
+        "passed": counts.passed,
+        "failed": counts.failed,
+        "flaky": counts.flaky,
+        "skipped": counts.skipped - counts.expected_failures,
+        "xfailed": counts.expected_failures,
+    }
 
 
 def totals(counts: Counts) -> str:
-    return (
-        f"{count(counts.total, 'test')}: {counts.passed:,} passed, {counts.failed:,} failed, "
-        f"{counts.flaky:,} flaky, {counts.skipped:,} skipped"
-    )
+    parts = [f"{number:,} {name}" for name, number in outcomes(counts).items() if name != "xfailed"]
+    if counts.expected_failures:
+        parts.append(count(counts.expected_failures, "expected failure"))
+    return f"{count(counts.total, 'test')}: {', '.join(parts)}"
 
 
 def commits(report: Report) -> list[tuple[str, str]]:
@@ -57,7 +89,12 @@ def commits(report: Report) -> list[tuple[str, str]]:
 
 
 def changed_tests(changes: Changes) -> dict[str, tuple[tuple[str, str], ...]]:
-    kinds = {"added": changes.added, "removed": changes.removed, "newly skipped": changes.newly_skipped}
+    kinds = {
+        "fixed": changes.fixed,
+        "removed": changes.removed,
+        "newly skipped": changes.newly_skipped,
+        "added": changes.added,
+    }
     return {kind: tests for kind, tests in kinds.items() if tests}
 
 
@@ -68,6 +105,21 @@ def standing(failure: Failure) -> str:
     return "confirmed" if failure.confirmed else "unconfirmed"
 
 
+def other_side(report: Report, failure: Failure) -> str:
+    """Where the numbers that a failure's own are compared with come from."""
+    if failure.verdict is Verdict.QUARANTINED:
+        return "in the quarantine entry"
+    return "before" if report.against else "on trunk"
+
+
+def commit_range(last_good: str | None, first_bad: str) -> str:
+    return f"{short(last_good)}..{short(first_bad)}" if last_good else f"{short(first_bad)} or earlier"
+
+
+def owners_of(group: Group) -> list[str]:
+    return list(dict.fromkeys(owner for failure in group.failures for owner in failure.owners))
+
+
 def waiting_state(job: Job) -> str:
     return {None: "pending", "action_required": "awaiting approval"}.get(job.conclusion, str(job.conclusion))
 
@@ -76,6 +128,13 @@ def log_lines(finding: Finding) -> dict[int, str]:
     """The finding and its context, by line number. They are masked together, as a private key spans lines."""
     context = clean("\n".join(finding.context)).split("\n") if finding.context else []
     return dict(enumerate(context, finding.context_start)) | {finding.line: finding.text}
+
+
+def around_error(lines: Sequence[str], headline: str, before: int, size: int) -> slice:
+    """Which ``size`` lines of a traceback to show: it leads up to its error, and an explanation follows."""
+    raised = max((at for at, line in enumerate(lines) if headline[:60] in line), default=len(lines))
+    start = max(min(raised - before, len(lines) - size), 0)
+    return slice(start, start + size)
 
 
 def web_address(url: str) -> str:

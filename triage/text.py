@@ -22,7 +22,12 @@ _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u2028-\u202e\u2
 def clean(text: str, limit: int | None = None) -> str:
     """Text that is safe to store and to show. Beyond ``limit`` characters, its middle is left out."""
     text = mask(_UNPRINTABLE.sub("", _ESCAPES.sub("", text)).replace("\r\n", "\n").replace("\r", "\n"))
-    if limit is None or len(text) <= limit:
+    return text if limit is None else clip(text, limit)
+
+
+def clip(text: str, limit: int) -> str:
+    """Both ends. Text that streams in is clipped far above its limit, so that cleaning drops that cut."""
+    if len(text) <= limit:
         return text
     half = max(limit // 2, 1)
     return f"{text[: limit - half - 1]}…{text[-half:]}"

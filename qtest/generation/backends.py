@@ -8,6 +8,7 @@ from functools import cache, cached_property
 from importlib import metadata
 from typing import Any
 
+ENGINES = ("x86", "fbgemm", "qnnpack", "onednn")
 ENTRY_POINTS = "qtest.backends"
 INSTALL_TORCH = "pip install 'qtest[torch]'"
 
@@ -88,7 +89,7 @@ class Registry:
     """The declared backends. Each gets its test ids on every host, present or not."""
 
     def __init__(self) -> None:
-        self._backends = {name: Backend(name, engine=name) for name in ("x86", "fbgemm", "qnnpack", "onednn")}
+        self._backends = {name: Backend(name, engine=name) for name in ENGINES}
         self._backends["cuda"] = Backend("cuda", device="cuda", default=False)
         self._loaded = False
         self._first_user: str | None = None

@@ -8,7 +8,7 @@ import pytest
 
 from qtest.triage.errors import InputError
 from qtest.triage.model.ids import reproduce
-from qtest.triage.readers.junit import parser, read_junit, text
+from qtest.triage.readers.junit import chunks, parser, read_junit
 from tests.triage.build import junit
 
 
@@ -111,6 +111,8 @@ def test_call_and_teardown_failures_are_one_try():
         ),
         ("s", 'classname="org.BTest" name="t"', "org.BTest::t", ""),
         ("s", 'name="t"', "s::t", ""),
+        ("s-20270101100000", 'name="t"', "s::t", ""),
+        ("s-20270101100000", 'name="setUpClass (a.test_b.TestC)"', "a/test_b.py::TestC::setUpClass", None),
         ("pytest", 'classname="b" name="t[$(id) \']"', "b.py::t[$(id) ']", "pytest 'b.py::t[$(id) '\"'\"']'"),
     ],
 )
@@ -126,35 +128,75 @@ def test_cases_count_at_any_depth_and_suite_errors_are_kept():
     assert (list(results.passed), [error.message for error in results.errors]) == (["C::t"], ["no db"])
 
 
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
 @pytest.mark.parametrize(
     ("declared", "encoding"),
     [
+        ("UTF-8", "utf-8"),
         ("UTF-8", "utf-8-sig"),
         ("UTF-16", "utf-16"),
         ("UTF-16BE", "utf-16-be"),
-        ("UTF-32", "utf-32"),
-        ("Shift_JIS", "shift_jis"),
-        ("GB18030", "gb18030"),
-        ("UTF-8", "utf-16"),
-        ("utf-16", "utf-8"),
+        ("ISO-8859-1", "latin-1"),
+        ("windows-1252", "cp1252"),
     ],
 )
-def test_encodings(declared, encoding):
-    content = f'<?xml version="1.0" encoding="{declared}"?>{junit({"test_量子": None})}'.encode(encoding)
-    assert list(read(content).passed) == ["tests/test_conv.py::TestConv::test_量子"]
+def test_encodings(declared, encoding, pack):
+    content = f'<?xml version="1.0" encoding="{declared}"?>{junit({"test_é": None})}'.encode(encoding)
+    assert list(read(pack(content)).passed) == ["tests/test_conv.py::TestConv::test_é"]
 
 
-def test_gzip():
-    assert len(read(gzip.compress(junit({"a": None}).encode()), "report.xml.gz")) == 1
+@pytest.mark.parametrize(
+    ("declared", "encoding", "cause"),
+    [
+        ("UTF-8", "utf-16", "encoding .* is incorrect"),
+        ("Shift_JIS", "shift_jis", "encodings are not supported"),
+    ],
+)
+def test_an_encoding_that_cannot_be_read_is_named_as_the_cause(declared, encoding, cause):
+    with pytest.raises(InputError, match=cause):
+        read(f'<?xml version="1.0" encoding="{declared}"?>{junit({"a": None})}'.encode(encoding))
 
 
-@pytest.mark.parametrize("chunk", [7, 11, 64, 2**20])
-def test_colours_and_bad_bytes_hide_nothing(chunk, monkeypatch):
-    monkeypatch.setattr(text, "CHUNK", max(chunk, 32))
-    coloured = case('<failure message="&#27;[31mred&#x1B;[0m">\x1b[1m\0bold @</failure>').encode()
-    results = read(b"\n<testsuite>" + b" " * chunk + coloured.replace(b"@", b"\xff") + b"</testsuite>")
+@pytest.mark.parametrize("spaces", range(0, 64, 3))
+def test_colours_and_control_characters_hide_nothing(spaces, monkeypatch):
+    monkeypatch.setattr(chunks, "CHUNK", 32)
+    coloured = case('<failure message="&#27;[31mred&#x1B;[0m">\x1b[1m\0bold&#7;</failure>')
+    results = read(f"\n<testsuite>{' ' * spaces}{coloured}</testsuite>")
     (error,) = results.tries["C::t"][0].errors
-    assert (error.message, error.detail, results.gaps) == ("red", "bold \ufffd", [])
+    assert (error.message, error.detail, results.gaps) == ("red", "bold", [])
+
+
+def test_an_error_has_the_line_that_an_editor_shows():
+    passes = "".join(f'<testcase classname="C" name="t{number}"/>\n' for number in range(40))
+    results = read(f"<testsuite>\n{passes}".encode() + b'<testcase classname="C" name="\xff"/></testsuite>')
+    assert len(results.passed) == 40 and "line 42," in results.gaps[0]
+
+
+@pytest.mark.parametrize("filler", ["x", "é'&quot;量"])
+def test_a_huge_attribute_keeps_its_ends_and_no_more(filler):
+    message = f"first{filler * (20_000_000 // len(filler))}last"
+    results = read(f"<testsuite>{case(f'<failure message={chr(34)}{message}{chr(34)}/>')}</testsuite>")
+    (error,) = results.tries["C::t"][0].errors
+    assert (error.message[:5], error.message[-4:], results.gaps) == ("first", "last", [])
+
+
+def test_secrets_are_masked_as_they_are_read():
+    token = "ghp_" + "a1B2" * 9
+    passes = "".join(f'<testcase classname="C" name="t[{token}{end}]"/>' for end in "ab")
+    failed = case(f'<failure message="{token}">{token}</failure><system-out>{token}</system-out>')
+    results = read(f"<testsuite>{passes}{failed}</testsuite>")
+    assert len(results) == 3 and token not in repr(results)
+
+
+def test_a_test_that_catch2_allows_to_fail_is_an_expected_failure():
+    allowed = case('<skipped message="TEST_CASE tagged with !mayfail"/><failure message="a == b"/>')
+    assert outcomes(read(f"<testsuite>{allowed}</testsuite>")) == {"C::t": "xfailed"}
+
+
+@pytest.mark.parametrize(("name", "others"), [("[1] EUR", ""), ("rounds", case() + case())])
+def test_gradles_namesakes_are_no_retries(name, others):
+    twins = (FAILED + case()).replace('"t"', f'"{name}"')
+    assert outcomes(read(f"<testsuite>{twins}{others}</testsuite>"))[f"C::{name}"] == "passed failed"
 
 
 def test_huge_output_is_clipped_as_it_streams():
@@ -246,12 +288,15 @@ def test_the_bulk_path_reads_what_expat_alone_would(monkeypatch):
     generator = random.Random(5)
 
     def plain():
-        name = generator.choice(["a", "b", "C", "x &amp; y", "two\nlines", "", str(generator.random())])
+        name = generator.choice(
+            ["a", "b", "C", "é", "password=hunter2", "x &amp; y", "two\nlines", "", str(generator.random())]
+        )
         end = generator.choice(["/>", " />", "></testcase>\n", "><system-out>hi</system-out></testcase>"])
         return f'<testcase classname="C" name="{name}" time="{generator.randrange(3)}"{end}'
 
     wrappers = ["{}", "{}", "{}", "<!--{}-->", "<![CDATA[{}]]>", "<?note {}?>", "<testsuite>{}</testsuite>"]
     wrappers += [case("<failure><![CDATA[{}]]></failure>"), "<system-out>{}</system-out>", FAILED]
+    wrappers = wrappers * 8 + ["{}&", "{}</testcase>"]
     for _ in range(200):
         parts = (generator.choice(wrappers).format(plain() + plain()) for _ in range(12))
         report = f"<testsuite>{''.join(parts)}</testsuite>"
@@ -259,5 +304,5 @@ def test_the_bulk_path_reads_what_expat_alone_would(monkeypatch):
             patch.setattr(parser, "split", lambda chunk: [chunk])
             expected = read(report)
         with monkeypatch.context() as patch:
-            patch.setattr(text, "CHUNK", generator.choice([200, 2**18]))
+            patch.setattr(chunks, "CHUNK", generator.choice([200, 2**18]))
             assert read(report) == expected

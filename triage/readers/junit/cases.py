@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from qtest.triage.model.results import Error, Outcome, Try
+from qtest.triage.text import clean
 
 FAILURE_TAGS = frozenset({"failure", "error"})
 RETRY_TAGS = frozenset({"flakyFailure", "flakyError", "rerunFailure", "rerunError", "rerun"})
@@ -19,18 +20,13 @@ _NOT_RUN = frozenset(
 _FAILED = frozenset({"fail", "failed", "failure", "error", "errored", "broken", "crashed", "timeout"})
 # CTest writes these as skips, although it fails the run for them.
 _CTEST_FAILURES = ("Unable to find executable", "Required Files Missing", "Fixture dependency failed")
+# Catch2 writes this skip beside the failures of a test that is allowed to fail.
+_MAY_FAIL = "TEST_CASE tagged with !mayfail"
 
 _PHASE = re.compile(r'failed on (setup|teardown) with "(.*)"', re.DOTALL)
 _SUBTEST_TOTAL = re.compile(r"contains \d+ failed subtests?")
 _WORKER_CRASH = re.compile(r"worker '\w+' crashed while running")
 _RAISED = re.compile(r"^(?:E +)?((?:\w+\.)*\w*(?:Error|Exception)\b.*)", re.MULTILINE)
-# The escape character itself cannot stand in XML: it is gone, or pytest has spelled it out.
-_COLOUR = re.compile(r"(?:#x1B)?\[\d{1,3}(?:;\d{1,3})*m(?![s\]])")
-
-
-def clip(text: str) -> str:
-    half = TEXT_LIMIT // 2
-    return text if len(text) <= TEXT_LIMIT else f"{text[: half - 5]}\n...\n{text[-half:]}"
 
 
 @dataclass(slots=True)
@@ -43,7 +39,7 @@ class Child:
 
 
 @dataclass(slots=True)
-class Case:
+class CaseElement:
     attributes: dict[str, str]
     children: list[Child] = field(default_factory=list)
 
@@ -60,8 +56,8 @@ def seconds(text: str) -> float:
 
 def error_of(child: Child, output: str = "") -> Error:
     """The failure that ``child`` describes. ``output`` stands in for a missing traceback."""
-    message = _COLOUR.sub("", clip(child.attributes.get("message", ""))).strip()
-    detail = _COLOUR.sub("", child.text if child.text.strip() else output).strip("\n").rstrip()
+    message = clean(child.attributes.get("message", ""), TEXT_LIMIT).strip()
+    detail = (clean(child.text, TEXT_LIMIT) if child.text.strip() else output).strip("\n").rstrip()
     where = ""
     if phase := _PHASE.fullmatch(message):
         where, message = phase.groups()
@@ -71,7 +67,7 @@ def error_of(child: Child, output: str = "") -> Error:
     if not message or message.startswith("Traceback (most") or "\nE   " in message:
         source = message or detail
         message = (_RAISED.findall(source) or [source])[-1].strip()
-    kind = child.attributes.get("type", "")
+    kind = clean(child.attributes.get("type", ""), TEXT_LIMIT)
     if kind and kind.rpartition(".")[2] not in message.partition("\n")[0]:
         message = f"{kind}: {message}" if message else kind
     return Error(message, detail, where)
@@ -84,31 +80,34 @@ def _failed(errors: list[Error], duration: float, output: str) -> Try:
 
 
 def _skipped(child: Child, duration: float) -> Try:
-    reason = (child.attributes.get("message") or child.text).strip()
+    reason = clean(child.attributes.get("message") or child.text, TEXT_LIMIT).strip()
     if reason.startswith(_CTEST_FAILURES):
         return Try(Outcome.FAILED, duration, (Error(reason),))
     expected = "xfail" in child.attributes.get("type", "").lower()
-    return Try(Outcome.XFAILED if expected else Outcome.SKIPPED, duration, reason=clip(reason))
+    return Try(Outcome.XFAILED if expected else Outcome.SKIPPED, duration, reason=reason)
 
 
-def _final_try(case: Case) -> Try:
+def _final_try(case: CaseElement) -> Try:
     duration = seconds(case.attributes.get("time", ""))
     failures = [child for child in case.children if child.tag in FAILURE_TAGS]
+    skips = [child for child in case.children if child.tag == "skipped"]
     marks = {case.attributes.get("status", "").lower(), case.attributes.get("result", "").lower()}
     if not failures and marks & _FAILED:
         failures = [Child("failure", {})]
+    if failures and any(child.attributes.get("message") == _MAY_FAIL for child in skips):
+        return Try(Outcome.XFAILED, duration, reason=_MAY_FAIL)
     if failures:
-        output = clip("\n".join(child.text for child in case.children if child.tag in OUTPUT_TAGS)).strip()
+        output = "\n".join(child.text for child in case.children if child.tag in OUTPUT_TAGS).strip()
+        output = clean(output, TEXT_LIMIT)
         return _failed([error_of(child, output) for child in failures], duration, output)
-    for child in case.children:
-        if child.tag == "skipped":
-            return _skipped(child, duration)
+    if skips:
+        return _skipped(skips[0], duration)
     if not_run := marks & _NOT_RUN:
         return Try(Outcome.SKIPPED, duration, reason=min(not_run))
     return Try(Outcome.PASSED, duration)
 
 
-def tries_of(case: Case) -> list[Try]:
+def tries_of(case: CaseElement) -> list[Try]:
     """The tries of one element, in the order in which they ran."""
     final = _final_try(case)
     retries = [child for child in case.children if child.tag in RETRY_TAGS]

@@ -1,21 +1,27 @@
 """Walks a JUnit file with expat, holding one test case at a time."""
 
-import zlib
 from functools import partial
 from pathlib import Path
 from xml.parsers import expat
 
 from qtest.triage.errors import InputError
 from qtest.triage.model.results import Results
-from qtest.triage.readers.junit.cases import FAILURE_TAGS, OUTPUT_TAGS, RETRY_TAGS, Case, Child, clip
+from qtest.triage.readers.junit.cases import (
+    FAILURE_TAGS,
+    OUTPUT_TAGS,
+    RETRY_TAGS,
+    TEXT_LIMIT,
+    CaseElement,
+    Child,
+)
+from qtest.triage.readers.junit.chunks import chunks
 from qtest.triage.readers.junit.plain_passes import split
 from qtest.triage.readers.junit.producers import UNKNOWN
 from qtest.triage.readers.junit.suite import Suite
-from qtest.triage.readers.junit.text import chunks
+from qtest.triage.text import clean, clip
 
 MAX_DEPTH = 200
-MAX_BYTES = 4 * 2**30
-MAX_TAG_BYTES = 64 * 2**20
+MAX_TAG_BYTES = 16 * 2**20
 
 _SUITE_TAGS = frozenset({"testsuites", "testsuite"})
 _CHILD_TAGS = FAILURE_TAGS | RETRY_TAGS | OUTPUT_TAGS | {"skipped", "property"}
@@ -43,7 +49,7 @@ class _Parser:
         self.in_cdata = False
         self.is_junit = False
         self.claimed_failures = False
-        self.expat = expat.ParserCreate("utf-8", intern={})
+        self.expat = expat.ParserCreate(intern={})
         self.expat.buffer_text = True
         self.expat.StartElementHandler = self._start_root
         self.expat.EndElementHandler = self._end
@@ -52,23 +58,19 @@ class _Parser:
         self.expat.EntityDeclHandler = self._refuse_entity
 
     def feed(self, path: Path) -> None:
-        size = 0
         for chunk in chunks(path):
             for part in split(chunk):
-                if isinstance(part, str):
+                if isinstance(part, bytes):
                     self._parse(part)
                 elif not (self._between_cases() and self.suites[-1].add_passes(part)):
-                    self._parse("".join(part.xml))
-            if (size := size + len(chunk)) > MAX_BYTES:
-                raise _Refused(f"larger than the limit of {MAX_BYTES >> 30} GiB")
+                    self._parse("".join(part.xml).encode())
             if self.parsed - self.expat.CurrentByteIndex > MAX_TAG_BYTES:
                 raise _Refused(f"holds a tag longer than the limit of {MAX_TAG_BYTES >> 20} MiB")
         self.expat.Parse(b"", True)
 
-    def _parse(self, text: str) -> None:
-        encoded = text.encode()
-        self.parsed += len(encoded)
-        self.expat.Parse(encoded)
+    def _parse(self, data: bytes) -> None:
+        self.parsed += len(data)
+        self.expat.Parse(data)
 
     def _between_cases(self) -> bool:
         """Whether a test case that comes next is one, and not part of a comment or of some output."""
@@ -116,7 +118,7 @@ class _Parser:
 
     def _text(self, text: str) -> None:
         if self.child:
-            self.child.text = clip(self.child.text + text)
+            self.child.text = clip(self.child.text + text, 8 * TEXT_LIMIT)
 
     def _end_within_child(self, _tag: str) -> None:
         if self.depth:
@@ -132,7 +134,7 @@ class _Parser:
 
     def _end(self, tag: str) -> None:
         if tag == "testcase" and self.case is not None:
-            self.suites[-1].add(Case(self.case, self.children))
+            self.suites[-1].add(CaseElement(self.case, self.children))
             self.case = None
             self.children = []
         elif tag in _SUITE_TAGS:
@@ -145,14 +147,26 @@ class _Parser:
         self.results.absorb(finished, as_retries=False)
 
 
+def _with_its_line(error: expat.ExpatError, path: Path) -> expat.ExpatError:
+    """The same error from a parser that has seen the plain passes too, and so has counted their lines."""
+    plain = expat.ParserCreate()
+    try:
+        for chunk in chunks(path):
+            plain.Parse(chunk)
+        plain.Parse(b"", True)
+    except expat.ExpatError as placed:
+        return placed
+    return error
+
+
 def read_junit(path: Path) -> Results:
     """All that the report holds, with a gap if it is not whole. Raises if it is no JUnit report at all."""
     parser = _Parser()
     try:
         parser.feed(path)
-    except (expat.ExpatError, _Refused, OSError, EOFError, zlib.error, LookupError, UnicodeError) as error:
-        # expat's line numbers leave out the plain passes that it never saw.
-        cause = expat.ErrorString(error.code) if isinstance(error, expat.ExpatError) else error
+    except (expat.ExpatError, _Refused, InputError, OSError, LookupError, ValueError) as error:
+        found = _with_its_line(error, path) if isinstance(error, expat.ExpatError) else error
+        cause = clean(str(found).removeprefix(f"{path}: "))
         if not parser.is_junit:
             raise InputError(f"{path}: not a readable JUnit report: {cause}") from error
         parser.salvage()

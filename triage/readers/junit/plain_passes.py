@@ -10,15 +10,15 @@ from functools import lru_cache
 from itertools import compress
 from typing import NamedTuple
 
-_OUTPUT = r"<system-(?:out|err)(?: ?/>|>[^<&\]]*</system-(?:out|err)>)"
+_OUTPUT = r"<system-(?:out|err)(?: ?/>|>[^<&\]\x80-\xff]*</system-(?:out|err)>)"
 _END = rf" ?(?:/>|>\s*(?:{_OUTPUT}\s*)*</testcase>)\s*+"
-_SAMPLE = re.compile(rf'<testcase((?: \w+="[^"<]*")+){_END}', re.ASCII)
+_SAMPLE = re.compile(rf'<testcase((?: [a-zA-Z]\w*="[^"<]*")+){_END}', re.ASCII)
 _ATTRIBUTE = re.compile(r' (\w+)="')
-_TEXT = r'[^"<&\t\n\r]'  # Nothing that XML would unescape or fold.
+_TEXT = r'[^"<&\t\n\r\x80-\xff]'  # Nothing that XML would decode, unescape or fold.
 _VALUES = {
     "classname": rf"(?P<classname>{_TEXT}++)",
     "name": rf"(?P<name>{_TEXT}++)",
-    "time": r'(?P<time>[^"<&]*+)',
+    "time": rf"(?P<time>{_TEXT}*+)",
     "file": rf"(?P<file>{_TEXT}*+)",
     "status": "(?:run|passed)",
     "result": "completed",
@@ -46,12 +46,13 @@ def _pattern(names: tuple[str, ...]) -> re.Pattern[str] | None:
     return re.compile(f"(?P<xml><testcase{attributes}{_END})", re.ASCII)
 
 
-def split(chunk: str) -> Iterator[str | Stretch]:
-    """The chunk in order, as other text and stretches."""
+def split(data: bytes) -> Iterator[bytes | Stretch]:
+    """The bytes in order, as stretches and all else. Stretches are ASCII, whatever the file declares."""
+    chunk = data.decode("latin-1")
     sample = _SAMPLE.search(chunk)
     pattern = sample and _pattern(tuple(_ATTRIBUTE.findall(sample[1])))
     if not pattern:
-        yield chunk
+        yield data
         return
     parts, width = pattern.split(chunk), pattern.groups + 1
     between = parts[::width]
@@ -63,5 +64,5 @@ def split(chunk: str) -> Iterator[str | Stretch]:
     for end in (*compress(range(len(between) - 1), between), len(between) - 1):
         if end > start:
             yield Stretch(*[column[start:end] for column in columns])
-        yield between[end]
+        yield between[end].encode("latin-1")
         start = end

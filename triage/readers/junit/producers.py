@@ -39,6 +39,10 @@ _BY_NAME = {
     "rspec": Producer(Repeats.NAMESAKES, ("rspec", "--example={name}")),
 }
 _PYTHON_CLASS = re.compile(r"(?=.*\.)(?:\w+\.)*test_[a-z\d_]+(?:\.[A-Z]\w*)*")
+UNITTEST_FIXTURE = re.compile(r"(?P<name>(?:setUp|tearDown)(?:Class|Module)) \((?P<owner>[\w.]+)\)")
+"""How unittest names the failure of a class's or module's own set-up."""
+# JUnit 5 names a parameterized or repeated test without its method, and Gradle writes only that name.
+_INVOCATION = re.compile(r"::(?:\[\d+\]|repetition \d+ of \d+)")
 _UNRECORDED = Error("", "pytest-rerunfailures does not record why a retried test failed")
 
 
@@ -47,6 +51,11 @@ def recognise(suite: dict[str, str], outer: Producer) -> Producer:
     if "surefire" in suite.get("xsi:noNamespaceSchemaLocation", ""):
         return _SUREFIRE
     return _BY_NAME.get(suite.get("name", "").lower(), outer)
+
+
+def without_timestamp(suite: str) -> str:
+    """unittest-xml-reporting ends the name of each suite with the time of the run."""
+    return re.sub(r"-\d{14}$", "", suite)
 
 
 def is_python(classname: str, file: str) -> bool:
@@ -82,6 +91,12 @@ def _join_teardowns(tries: list[Try]) -> list[Try]:
         else:
             joined.append(attempt)
     return joined
+
+
+def shows_namesakes(test: str, elements: list[list[Try]]) -> bool:
+    """Whether a repeated name is that of several tests. Nobody retries a pass."""
+    earlier = list(chain(*elements))[:-1]
+    return bool(_INVOCATION.search(test)) or any(attempt.outcome is Outcome.PASSED for attempt in earlier)
 
 
 def resolve_repeats(elements: list[list[Try]], meaning: Repeats, uncounted: bool) -> list[Try]:

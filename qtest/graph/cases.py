@@ -17,6 +17,8 @@ SHAPES: dict[int, tuple[int, ...]] = {0: (16, 4), 1: (3, 4, 11), 2: (2, 4, 6, 8)
 
 FLOAT_TAIL = "dequantize float"
 FLOAT_ISLAND = "dequantize float quantize"
+ANY_KERNELS = "*"
+"""For a model whose kernels are not spelled out. None of its layers with weights may stay in float."""
 NOT_EAGER = {"eager": None}
 """For functions that eager mode would have to be given as modules."""
 
@@ -63,9 +65,10 @@ class ModelCase:
             stand between the first quantize and the last dequantize.
         except_in: Other `kernels` for one flow ("eager_qat") or a family ("eager"). None means that
             the flow has no way to express the model.
-        steps: How far the lowered model may be from its reference, in steps of the output's scale.
-            Each kernel may round the other way, and later layers carry that on.
-        sqnr: The least SQNR against the float model, in dB.
+        steps: How far each kernel may be from the reference model, in steps of its output's scale.
+            One is enough for a kernel that only rounds its result.
+        sqnr: The least SQNR against the float model, in dB. With None, the reference model must
+            equal the float model once its rounding is taken out, and must not clip.
         refused: For each engine that lacks the operator, words from the error with which it says so.
         vocabulary: If set, the input holds indices below this number.
     """
@@ -76,13 +79,13 @@ class ModelCase:
     kernels: str
     except_in: Mapping[str, str | None] = field(default_factory=dict)
     steps: int = 1
-    sqnr: float = 20
+    sqnr: float | None = 20
     refused: Mapping[str, str] = field(default_factory=dict)
     vocabulary: int | None = None
 
     def model(self) -> nn.Module:
         """A new float model in eval mode, drawn from torch's global generator."""
-        return unsettle(self.build()).eval()
+        return randomize_norms(self.build()).eval()
 
     def batches(self) -> list[Inputs]:
         """Calibration batches, drawn from torch's global generator."""
@@ -119,7 +122,7 @@ def narrowing_batches(*shape: int) -> list[Inputs]:
     return [(wide,), (wide.flip(0) * 0.3,)]
 
 
-def unsettle(model: nn.Module) -> nn.Module:
+def randomize_norms(model: nn.Module) -> nn.Module:
     """Move every norm layer far from the identity, where a pass that forgot it would go unnoticed."""
     with torch.no_grad():
         for norm in (module for module in model.modules() if isinstance(module, _NORMS)):
@@ -127,3 +130,6 @@ def unsettle(model: nn.Module) -> nn.Module:
                 if (values := getattr(norm, name, None)) is not None:
                     values.uniform_(low, high)
     return model
+
+
+unsettle = randomize_norms

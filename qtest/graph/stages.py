@@ -1,6 +1,6 @@
 """What a flow leaves behind, and how to run any stage of it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +22,7 @@ class Stages:
         prepared: Fused and observed, with nothing rounded yet: it must equal `original`.
         reference: Rounds wherever `lowered` does, but computes in float.
         lowered: Runs the quantized kernels of the engine that was current during the flow.
+        lower: Makes `lowered` again, for the engine that is current then.
     """
 
     inputs: Inputs
@@ -29,6 +30,7 @@ class Stages:
     prepared: nn.Module
     reference: nn.Module
     lowered: nn.Module
+    lower: Callable[[], nn.Module] | None = None
 
 
 def fresh(inputs: Inputs) -> Inputs:
@@ -51,4 +53,6 @@ def calibrate(model: nn.Module, batches: Sequence[Inputs]) -> None:
 
 def tensors(value: Any) -> list[torch.Tensor]:
     """The tensors in a value of any nesting."""
+    if isinstance(value, torch.Tensor):
+        return [value]
     return [leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor)]

@@ -14,8 +14,8 @@ from qtest.triage.formats.run_file import RUN_FILE, read_run_file
 from qtest.triage.history import History, open_history
 from qtest.triage.model.run import Run
 from qtest.triage.readers.folder import read_folder
-from qtest.triage.readers.inputs import find_inputs
 from qtest.triage.readers.merging import separate_runs
+from qtest.triage.readers.search import find_inputs
 from qtest.triage.render.console import plain
 from qtest.triage.wording import short
 

@@ -120,8 +120,8 @@ def test_no_earlier_run_stands_in_for_a_damaged_one(location):
 
 
 def test_a_newer_format_is_refused_and_never_pruned(location):
-    overwrite(location, {"runs/next.json.gz": pack(b'{"format": 2}')})
-    with pytest.raises(InputError, match="has format 2"):
+    overwrite(location, {"runs/next.json.gz": pack(b'{"format": 3}')})
+    with pytest.raises(InputError, match="has format 3"):
         open_history(location).prune(1)
     assert list(files_of(location)) == ["runs/next.json.gz"]
 

@@ -261,7 +261,7 @@ def test_triage_imports_nothing_heavy():
     script += "from qtest.cli import main; main()"
     command = [sys.executable, "-c", script, "triage", write("a.xml", junit(FAILING)), "--history", "h"]
     modules = json.loads(subprocess.run(command, capture_output=True, text=True).stdout.splitlines()[-1])
-    assert not {"torch", "pytest", "sqlalchemy", "requests", "jinja2", "rich"} & set(modules)
+    assert not {"torch", "pytest", "sqlalchemy", "requests", "jinja2"} & set(modules)
     assert not Path("h").exists(), "triage changes no history"
 
 

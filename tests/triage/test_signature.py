@@ -2,7 +2,8 @@ import random
 
 import pytest
 
-from qtest.triage.incidents.signature import normalise, signature
+from qtest.triage.incidents.signature import signature
+from qtest.triage.incidents.volatile import normalise
 from qtest.triage.model.results import Error
 
 

@@ -1,10 +1,16 @@
-"""The whole triage of a run: gather the evidence, ask for each verdict, and add them up."""
+"""The whole triage of a run, kept as a balance.
+
+On one side stand the signs of failure: each incident that a job's reports, log and conclusion show, each
+test that the run or its base had and that is not accounted for, and each job that has yet to answer.
+Every one of them gets exactly one verdict with a status, and the run has the worst of these. So a run
+passes only if nothing is left open, and no verdict can make up for another.
+"""
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC, date, datetime
 
 from qtest.triage.assess.census import cut_short, lost_tests, no_test
-from qtest.triage.assess.comparison import compare
+from qtest.triage.assess.comparison import Comparison
 from qtest.triage.assess.counting import count_tests
 from qtest.triage.assess.failures import finished, is_unstable, judged
 from qtest.triage.assess.grouping import group
@@ -36,19 +42,21 @@ def assess(
     its concern. Without ``expect_tests``, jobs that list no report at all can pass on their own.
     """
     settings, today = config or Config(), today or datetime.now(UTC).date()
-    history = history or open_history(None)
+    has_history, history = bool(history or trunk), history or open_history(None)
     history = history.including(trunk) if trunk else history
     configs = tally(run)
     baselines = {
         name: Baseline(history, name, run) for name in {*history.configs(), *(c.config for c in configs)}
     }
-    comparison = compare(run, configs, baselines, settings, own_shard)
+    comparison = Comparison(run, configs, baselines, settings, own_shard)
 
+    live = [entry for entry in quarantine if entry.expires >= today]
     failures = [*comparison.failures, *lost_tests(configs, own_shard)]
     for each in configs:
-        failures += judged(run, each, baselines[each.config], quarantine, today)
-    failures += list(cut_short(configs, failures, own_shard))
+        if each.incidents:
+            failures += judged(run, each, baselines[each.config], live, comparison.gone(each))
     failures = [finished(failure, settings) for failure in failures]
+    failures += [finished(failure, settings) for failure in cut_short(configs, failures, own_shard)]
 
     waiting = [each.job for c in configs for each in c.latest if each.job.conclusion in WAITING]
     statuses = [failure.status for failure in failures]
@@ -63,7 +71,7 @@ def assess(
     compared = [baselines[each.config] for each in configs if baselines[each.config].commit]
     notes = [
         *run.notes,
-        *_base_notes(run, compared, history),
+        *(_base_notes(run, compared, history) if has_history else ()),
         *(
             f"{test} left global state changed: {leak}"
             for c in configs
@@ -79,7 +87,9 @@ def assess(
         groups=group(failures, configs),
         waiting=tuple(waiting),
         compared_with=max(compared, key=lambda each: each.is_exact).commit if compared else None,
+        nothing_compared=has_history and not compared,
         changes=comparison.changes,
+        not_selected=comparison.not_selected,
         skips=skips,
         notes=tuple(dict.fromkeys(notes)),
     )
@@ -91,8 +101,10 @@ def _base_notes(run: Run, compared: Sequence[Baseline], history: History) -> Ite
     ):
         earlier = f"the nearest earlier trunk run, {listing(stand_ins)}"
         yield f"The base {short(run.base)} has no run; {earlier}, stands in."
-    elif not compared and (run.pull_request or (run.base and history.runs)):
+    elif not history.runs:
+        yield "The history holds no run, so nothing was compared."
+    elif not compared:
         what = (
             f"No trunk run was found for the base {short(run.base)}" if run.base else "The base is not known"
         )
-        yield f"{what}, so no failure is excused as broken on trunk."
+        yield f"{what}, so nothing was compared."

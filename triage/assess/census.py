@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from qtest.triage.incidents.tally import Tally
+from qtest.triage.incidents.tally import Tally, executed
 from qtest.triage.model.ids import is_module
 from qtest.triage.model.report import Failure, Status, Verdict
 from qtest.triage.model.results import Results
@@ -19,13 +19,22 @@ def _never_reported(config: Tally) -> Iterator[Failure]:
     results = config.results
     owed = results.expected.difference(results.passed, results.tries)
     for attempt in config.latest:
-        if attempt.is_lost:
+        if attempt.hides_tests:
             earlier = (each.job for each in config.attempts if each.job.name == attempt.job.name)
             owed = owed.difference(*(job.results.expected for job in earlier))
     for job in (attempt.job for attempt in reversed(config.attempts)):
         for test in sorted(owed & job.results.expected):
             yield missing(job, test, "Never reported a result", f"{job.name} was to run it, and did not")
         owed = owed - job.results.expected
+
+
+def _held_back(config: Tally) -> Iterator[Failure]:
+    """Tests that were skipped for want of a prerequisite, and that no job of the config ran."""
+    held = {test: each.job for each in config.attempts for test in each.job.results.held_back}
+    for test in sorted(held.keys() - executed(config.results)) if held else ():
+        yield missing(
+            held[test], test, "Skipped for want of a prerequisite", held[test].results.held_back[test]
+        )
 
 
 def _absent_shards(config: Tally, lost_jobs: int) -> Iterator[Failure]:
@@ -61,9 +70,12 @@ def is_whole(config: Tally) -> bool:
 def lost_tests(configs: Sequence[Tally], own_shard: bool) -> Iterator[Failure]:
     """The tests and shards that the run itself had planned and never reported."""
     # A job that has reported nothing has not said which shard it is, nor perhaps which config.
-    silent = [each.job for c in configs for each in c.latest if each.is_lost and not each.job.results.shard]
+    silent = [
+        each.job for c in configs for each in c.latest if each.hides_tests and not each.job.results.shard
+    ]
     for config in configs:
         yield from _never_reported(config)
+        yield from _held_back(config)
         if not own_shard:
             yield from _absent_shards(config, sum(job.config in (config.config, job.name) for job in silent))
 
@@ -72,7 +84,7 @@ def cut_short(configs: Sequence[Tally], failures: Sequence[Failure], own_shard: 
     """Where nothing else blocks a config: that its runner stopped early, or that it ran no test."""
     blocked = {failure.job.config for failure in failures if failure.status is not Status.PASS}
     for config in configs:
-        if config.config in blocked or any(each.is_lost for each in config.latest):
+        if config.config in blocked or any(each.hides_tests for each in config.latest):
             continue
         jobs = [
             each.job for each in config.latest if each.job.has_report and each.job.conclusion != "skipped"

@@ -1,77 +1,136 @@
-"""Compares the tests of a run with those of its base."""
+"""Accounts for each test of the base: it runs, was left out or removed on purpose, or is missing."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
+from functools import cached_property
 
-from qtest.triage.assess.census import is_whole
-from qtest.triage.assess.vanished import ChangedFiles, ran, vanished
+from qtest.triage.assess.census import is_whole, missing
+from qtest.triage.assess.failures import is_unstable
+from qtest.triage.assess.vanished import Change, after_failure, vanished
 from qtest.triage.config import Config
 from qtest.triage.history.baseline import Baseline
-from qtest.triage.incidents.tally import Tally
+from qtest.triage.history.timeline import Roster
+from qtest.triage.incidents.tally import Tally, executed, expected_failures
+from qtest.triage.model.ids import is_module
 from qtest.triage.model.report import Changes, Failure
 from qtest.triage.model.results import Results
 from qtest.triage.model.run import Job, Run
 
 
 class Comparison:
-    """``failures`` are the classes that vanished, ``changes`` all that differs."""
+    """``failures`` are the tests that are missing, and ``changes`` all that differs."""
 
-    def __init__(self, run: Run, optional_configs: Sequence[str]) -> None:
-        self._changed = ChangedFiles(run.changed_files)
-        self._optional = optional_configs
+    def __init__(
+        self,
+        run: Run,
+        configs: Sequence[Tally],
+        baselines: Mapping[str, Baseline],
+        settings: Config,
+        own_shard: bool,
+    ) -> None:
+        self._run, self._baselines, self._settings = run, baselines, settings
+        self._present = [c for c in configs if any(each.job.conclusion != "skipped" for each in c.attempts)]
         self.failures: list[Failure] = []
+        self.not_selected = 0
         self._added: list[tuple[str, str]] = []
         self._removed: list[tuple[str, str]] = []
         self._skipped: list[tuple[str, str]] = []
+        self._fixed: list[tuple[str, str]] = []
         self._absent: list[str] = []
+        for config in self._present:
+            self._add_config(config)
+        if not own_shard:
+            self._add_absent_configs()
 
     @property
     def changes(self) -> Changes:
-        return Changes(tuple(self._added), tuple(self._removed), tuple(self._skipped), tuple(self._absent))
+        return Changes(
+            added=tuple(self._added),
+            removed=tuple(self._removed),
+            newly_skipped=tuple(self._skipped),
+            absent_configs=tuple(self._absent),
+            fixed=tuple(self._fixed),
+        )
 
-    def add_config(self, config: Tally, baseline: Baseline) -> None:
-        """Compare a config whose jobs all gave their signal."""
-        base = baseline.roster()
-        if not base or not baseline.commit or not (base.ran or base.skipped):
+    def gone(self, config: Tally) -> set[str]:
+        """The base's tests that the config no longer has. A part of it can tell only for changed files."""
+        base = self._baselines[config.config].roster
+        if not base:
+            return set()
+        absent = base.ran.difference(config.results.passed, config.results.tries)
+        absent -= config.left_out(absent)
+        if _lists_all_its_tests(config):
+            return absent
+        troubled = self._baselines[config.config].troubled(absent)
+        return set(filter(Change(self._run, base, (), ()).touches, troubled))
+
+    @cached_property
+    def _running_anywhere(self) -> set[str]:
+        return {test for config in self._present for test in executed(config.results)}
+
+    def _add_config(self, config: Tally) -> None:
+        baseline, results = self._baselines[config.config], config.results
+        base = baseline.roster
+        known = base.ran | base.skipped if base else set()
+        left_out = config.left_out(known.union(test for test in results.deselected if "::" in test))
+        self.not_selected += len(left_out)
+        if not base or not baseline.commit or not _lists_all_its_tests(config):
             return
-        running = ran(config.results)
-        skipped = config.results.tries.keys() - running
-        self.failures += vanished(config.latest[0].job, base, baseline.commit, running, self._changed)
+        running = executed(results)
+        skipped, xfailed = results.tries.keys() - running, expected_failures(results)
+        gone = base.ran - running - left_out
+        change = Change(self._run, base, running, self._running_anywhere - known if gone else ())
+        # An unstable job excuses its own failures, and not what is missing from its config.
+        job = min((each.job for each in config.latest), key=lambda job: is_unstable(job, self._settings))
+        lost = list(vanished(job, baseline.commit, gone, running, change))
+        if config.has_roster and not results.expected:
+            absent = gone - skipped - {each.test for each in lost}
+            lost += after_failure(job, baseline.commit, absent, config.failed_tests, change)
+        removed = known - running - skipped - left_out
+        removed -= {*change.moved(removed), *(each.test for each in lost), *filter(is_module, removed)}
+        newly_skipped = skipped & base.ran
+        if base.xfailed is not None:
+            newly_skipped |= (xfailed & base.ran) - base.xfailed
+        if self._settings.block_removed_tests:
+            lost += _blocked(job, removed & base.ran, "Removed")
+            lost += _blocked(job, newly_skipped - {each.test for each in lost}, "Newly skipped")
+        self.failures += lost
         for changes, tests in (
-            (self._added, (running | skipped) - base.ran - base.skipped),
-            (self._removed, (base.ran | base.skipped) - running - skipped),
-            (self._skipped, skipped & base.ran),
+            (self._added, (running | skipped) - known),
+            (self._removed, removed),
+            (self._skipped, newly_skipped),
+            (self._fixed, (base.failed & running) - xfailed - config.failed_tests - config.flaky_tests),
         ):
             changes += ((config.config, test) for test in sorted(tests))
 
-    def add_absent(self, baselines: Mapping[str, Baseline], present: Sequence[Tally], *, final: bool) -> None:
-        """Note the configs that only the base ran. Once ``final``, classes that ran nowhere are missing."""
-        absent = {
-            name: baseline
-            for name, baseline in baselines.items()
-            if not any(fnmatchcase(name, pattern) for pattern in self._optional)
-        }
-        self._absent += absent
-        running = {test for config in present for test in ran(config.results)} if absent and final else set()
-        for name, baseline in absent.items():
-            if final and (base := baseline.roster()) and baseline.commit:
-                ghost = Job(name, name, "skipped", Results())
-                self.failures += vanished(ghost, base, baseline.commit, running, self._changed)
-
-
-def compare(
-    run: Run, configs: Sequence[Tally], baselines: dict[str, Baseline], settings: Config, own_shard: bool
-) -> Comparison:
-    comparison = Comparison(run, settings.optional_configs)
-    present = [c for c in configs if any(each.job.conclusion != "skipped" for each in c.attempts)]
-    lost = {config.config for config in present if any(each.is_lost for each in config.latest)}
-    for config in present:
-        if config.config not in lost and is_whole(config):
-            comparison.add_config(config, baselines[config.config])
-    if not own_shard:
+    def _add_absent_configs(self) -> None:
+        """Once no job can still turn out to be one of them, their classes that ran nowhere are missing."""
+        present = {config.config for config in self._present}
         # Among the configs of older runs, only those count that ran beside the ones we compare with.
-        compared = {baselines[config.config].commit for config in present} - {None}
-        others = sorted(baselines.keys() - {config.config for config in present})
-        absent = [name for name in others if baselines[name].is_exact or baselines[name].commit in compared]
-        comparison.add_absent({name: baselines[name] for name in absent}, present, final=not lost)
-    return comparison
+        compared = {self._baselines[name].commit for name in present}
+        is_final = not any(each.hides_tests for config in self._present for each in config.latest)
+        for name in sorted(self._baselines.keys() - present):
+            baseline = self._baselines[name]
+            is_optional = any(fnmatchcase(name, pattern) for pattern in self._settings.optional_configs)
+            if is_optional or not baseline.commit or not (baseline.is_exact or baseline.commit in compared):
+                continue
+            self._absent.append(name)
+            if is_final and baseline.roster:
+                self.failures += self._ran_nowhere(name, baseline.commit, baseline.roster)
+
+    def _ran_nowhere(self, config: str, commit: str, base: Roster) -> Iterator[Failure]:
+        running = self._running_anywhere
+        gone = base.ran - running
+        for other in self._present:
+            gone -= other.left_out(gone)
+        change = Change(self._run, base, running, running - base.ran)
+        return vanished(Job(config, config, "skipped", Results()), commit, gone, running, change)
+
+
+def _lists_all_its_tests(config: Tally) -> bool:
+    return is_whole(config) and not any(each.hides_tests for each in config.latest)
+
+
+def _blocked(job: Job, tests: Iterable[str], headline: str) -> list[Failure]:
+    reason = "it ran on the base, and qtest.toml sets block_removed_tests"
+    return [missing(job, test, headline, reason) for test in sorted(tests)]

@@ -1,46 +1,64 @@
 """Puts each incident before the rules, and words the result as a failure of the report."""
 
-from collections.abc import Iterator, Sequence
-from datetime import date
+from collections.abc import Collection, Iterator, Sequence
 from fnmatch import fnmatchcase
 from itertools import chain
 
 from msgspec.structs import replace
 
-from qtest.triage.assess.quarantine import Entry, excuse
-from qtest.triage.assess.verdict import Evidence, Ruling, judge
+from qtest.triage.assess.quarantine import Entry, covering
+from qtest.triage.assess.renames import former_selves
+from qtest.triage.assess.verdict import Evidence, judge
 from qtest.triage.config import Config
 from qtest.triage.history.baseline import Baseline
+from qtest.triage.history.summary import JOB
+from qtest.triage.incidents.evidence import State, Trunk
 from qtest.triage.incidents.incident import Incident
 from qtest.triage.incidents.signature import Signature, lines_of
 from qtest.triage.incidents.tally import Tally
 from qtest.triage.model.ids import reproduce
 from qtest.triage.model.report import Failure, Status, Verdict
-from qtest.triage.model.results import Error
+from qtest.triage.model.results import Error, still_fails
 from qtest.triage.model.run import Job, Run
 from qtest.triage.text import clean
 
 _HEADLINE_LIMIT = 500
+_MOST_NUMBERS = 10
 
 
 def judged(
-    run: Run, config: Tally, baseline: Baseline, entries: Sequence[Entry], today: date
+    run: Run, config: Tally, baseline: Baseline, entries: Sequence[Entry], gone: Collection[str]
 ) -> Iterator[Failure]:
-    trunk = baseline.evidence({incident.test for incident in config.incidents})
-    for incident in config.incidents:
-        signatures = incident.signatures()
-        quarantined = excuse(entries, config.config, incident.test or "", chain(*signatures), today)
-        evidence = Evidence(incident, signatures, trunk[incident.test], quarantined, run.changed_files)
-        known = evidence.trunk.base.signatures if evidence.trunk.base else ()
-        yield replace(
-            _failure(incident, judge(evidence), signatures[-1], known), past=baseline.past(incident.test)
+    """One failure for each incident. ``entries`` are the live ones, and ``gone`` the base's absent tests."""
+    incidents = [(incident, incident.signatures()) for incident in config.incidents]
+    trunk = _trunk_records(incidents, baseline, gone)
+    for incident, signatures in incidents:
+        test = incident.test or JOB
+        quarantined = covering(entries, config.config, test, chain(*signatures))
+        evidence = Evidence(
+            incident, signatures, trunk[test], quarantined, run.changed_files, run.pull_request is None
         )
+        yield replace(_failure(evidence), past=baseline.past(trunk[test].former_id or test))
 
 
-def _failure(
-    incident: Incident, ruling: Ruling, last: Sequence[Signature], known: Sequence[Signature]
-) -> Failure:
+def _trunk_records(
+    incidents: Sequence[tuple[Incident, list[list[Signature]]]], baseline: Baseline, gone: Collection[str]
+) -> dict[str, Trunk]:
+    errors = {incident.test or JOB: signatures[-1] for incident, signatures in incidents}
+    also_passed = {each.test or JOB for each, _ in incidents if each.passed_on or not still_fails(each.tries)}
+    trunk = baseline.evidence(errors, counted=also_passed)
+    unknown = {
+        test: errors[test]
+        for test, record in trunk.items()
+        if test != JOB and record.base and record.base.state is State.ABSENT and not record.flakes
+    }
+    return trunk | former_selves(unknown, gone, baseline) if unknown and gone else trunk
+
+
+def _failure(evidence: Evidence) -> Failure:
     """Of several errors, the headline is the first that the base does not have."""
+    incident, last, ruling = evidence.incident, evidence.signatures[-1], judge(evidence)
+    known = evidence.trunk.base.signatures if evidence.trunk.base else ()
     index = next((index for index, each in enumerate(last) if not any(map(each.matches, known))), 0)
     error = (incident.failed_tries[-1].errors or (Error(""),))[index]
     lines = lines_of(error.message or error.detail)
@@ -54,7 +72,9 @@ def _failure(
         status=ruling.status,
         reason=ruling.reason,
         headline=clean(headline, _HEADLINE_LIMIT),
-        signature=last[index].text,
+        signature="" if last[index].is_heading else last[index].text,
+        values=last[index].values,
+        numbers=ruling.numbers[:_MOST_NUMBERS],
         warning=ruling.warning,
         tries=incident.tries,
         error=error,

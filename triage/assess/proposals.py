@@ -11,7 +11,8 @@ from qtest.triage.assess.quarantine import Entry
 from qtest.triage.history.history import RECENT_RUNS, History
 from qtest.triage.history.summary import JOB
 from qtest.triage.history.timeline import Timeline
-from qtest.triage.incidents.evidence import State
+from qtest.triage.incidents.evidence import Sighting, State
+from qtest.triage.incidents.volatile import normalise
 from qtest.triage.wording import count
 
 TERM = timedelta(days=30)
@@ -29,6 +30,15 @@ def _clean_runs(timeline: Timeline, entry: Entry, enough: int) -> int:
     )
     ran = (seen for seen in since if seen.state not in (State.ABSENT, State.SKIPPED))
     return len(list(islice(ran, enough)))
+
+
+def _with_steady_numbers(text: str, flakes: Sequence[Sighting]) -> str:
+    """The line as it was printed, if its numbers never varied. Otherwise blanks stand for them."""
+    lines = {
+        each.measured for seen in flakes for errors in seen.tries for each in errors if each.text == text
+    }
+    line = lines.pop() if len(lines) == 1 else None
+    return line if line and normalise(line) == text else text
 
 
 def additions(
@@ -49,7 +59,7 @@ def additions(
             )
             for text, times in sorted(ways.items()):
                 reason = f"flaked in {times:,} of {count(runs[test], 'trunk run')}"
-                entry = Entry(test, config, text, reason, today + TERM)
+                entry = Entry(test, config, _with_steady_numbers(text, seen[test]), reason, today + TERM)
                 if text and times >= flakes and _clean_runs(timeline, entry, clean) < clean:
                     yield entry
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import date
 from fnmatch import fnmatchcase
+from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
@@ -10,8 +11,9 @@ from msgspec import Meta, Struct
 
 from qtest.triage.config import find_file, parse_toml
 from qtest.triage.formats.version import refuse_newer
-from qtest.triage.incidents.signature import Signature, normalise
+from qtest.triage.incidents.signature import Signature, signature
 from qtest.triage.incidents.tally import Tally
+from qtest.triage.model.results import Error
 
 FILE_NAME = "quarantine.toml"
 FORMAT = 1
@@ -24,7 +26,7 @@ class Entry(Struct, frozen=True, forbid_unknown_fields=True):
     config: Text
     """A config's name, or a glob pattern."""
     signature: Text
-    """The first line of the error. Its volatile parts need not be taken out by hand."""
+    """The first line of the error. Its numbers must agree, unless ``<n>`` stands in their place."""
     reason: Text
     expires: date
     """The last day on which the entry holds."""
@@ -32,8 +34,13 @@ class Entry(Struct, frozen=True, forbid_unknown_fields=True):
     def applies_to(self, config: str) -> bool:
         return config == self.config or fnmatchcase(config, self.config)
 
-    def covers(self, signature: Signature) -> bool:
-        return normalise(self.signature) == signature.text
+    @property
+    def error(self) -> Signature:
+        return signature(Error(self.signature))
+
+    def covers(self, error: Signature) -> bool:
+        """Whether the error has the entry's shape."""
+        return bool(error.text) and self.error.text == error.text
 
 
 class _File(Struct, frozen=True, forbid_unknown_fields=True):
@@ -53,19 +60,11 @@ def load_quarantine() -> tuple[Entry, ...]:
     return parse_quarantine(path.read_bytes(), str(path)) if path else ()
 
 
-def excuse(
-    entries: Iterable[Entry], config: str, test: str, signatures: Iterable[Signature], today: date
-) -> str:
-    """Why the failure is quarantined, or nothing unless live entries cover every one of its errors."""
-    live = [
-        entry
-        for entry in entries
-        if entry.test == test and entry.applies_to(config) and entry.expires >= today
-    ]
-    covering = [next((entry for entry in live if entry.covers(each)), None) for each in signatures]
-    if None in covering or not covering or not covering[0]:
-        return ""
-    return f"quarantined until {covering[0].expires}: {covering[0].reason}"
+def covering(entries: Iterable[Entry], config: str, test: str, errors: Iterable[Signature]) -> list[Entry]:
+    """The entries for a failure's errors, or none unless each of its errors has one."""
+    own = [entry for entry in entries if entry.test == test and entry.applies_to(config)]
+    per_error = [[entry for entry in own if entry.covers(error)] for error in errors] if own else []
+    return list(dict.fromkeys(chain(*per_error))) if all(per_error) else []
 
 
 def stale(
@@ -77,5 +76,11 @@ def stale(
         logs_only = any(not config.has_roster for config in matching)
         if entry.expires < today:
             yield f"The quarantine of {entry.test} expired on {entry.expires}."
-        elif whole_run and not logs_only and not any(entry.test in config.results for config in matching):
+        elif (
+            whole_run and not logs_only and not any(_accounts_for(config, entry.test) for config in matching)
+        ):
             yield f"The quarantine entry for {entry.test} ({entry.config}) matches no test of this run."
+
+
+def _accounts_for(config: Tally, test: str) -> bool:
+    return test in config.results or config.left_out([test]) == {test}

@@ -44,12 +44,21 @@ def reviewed_settings(run: Run, config: Config) -> tuple[Run, Config, tuple[Entr
             if entry not in reviewed
         ]
         entries = tuple(entry for entry in entries if entry in reviewed)
-    path = find_file(configuration.FILE_NAME, Path.cwd())
+    path = _settings_file(run)
     if path and (content := _on_base(path, run)) is not None:
         base = parse_toml(content, Config, f"{path} on the base")
         config = replace(
             config,
             unstable_jobs=tuple(each for each in config.unstable_jobs if each in base.unstable_jobs),
             optional_configs=tuple(each for each in config.optional_configs if each in base.optional_configs),
+            block_removed_tests=config.block_removed_tests or base.block_removed_tests,
         )
     return replace(run, notes=(*run.notes, *notes)), config, entries
+
+
+def _settings_file(run: Run) -> Path | None:
+    """The project's, or the one that the change has deleted."""
+    deleted = (
+        Path(name) for name in run.changed_files if PurePosixPath(name).name == configuration.FILE_NAME
+    )
+    return find_file(configuration.FILE_NAME, Path.cwd()) or next(deleted, None)

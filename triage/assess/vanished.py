@@ -1,86 +1,91 @@
-"""Finds the classes that ran on the base and run nothing now."""
+"""Finds the tests that ran on the base and do not run now, though the change did not mean that."""
 
-import re
-from collections.abc import Collection, Iterator, Sequence
-from pathlib import PurePosixPath
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
 
 from qtest.triage.assess.census import missing
+from qtest.triage.assess.changed_files import ChangedFiles, likely_new_names
 from qtest.triage.history.timeline import Roster
-from qtest.triage.model.ids import is_module, split
+from qtest.triage.model.ids import file_of, is_module, split
 from qtest.triage.model.report import Failure
-from qtest.triage.model.results import Outcome, Results
-from qtest.triage.model.run import Job
+from qtest.triage.model.run import Job, Run
 from qtest.triage.wording import short
 
-_OF_TESTS = re.compile("test|spec", re.IGNORECASE)
-_NOT_CODE = frozenset({".json", ".yml", ".yaml", ".xml", ".txt", ".md", ".csv", ".snap", ".sln", ".csproj"})
+
+class Change:
+    """What a change did to the files that define the base's tests. ``running`` are the tests that run now."""
+
+    def __init__(self, run: Run, base: Roster, running: Collection[str], added: Collection[str]) -> None:
+        self._run, self._base = run, base
+        self._changed = ChangedFiles(run.changed_files)
+        self._running, self._added = running, added
+
+    def touches(self, test: str) -> bool:
+        # A test outside any class is its own, as a CTest target is.
+        owner = split(test)[0] or test
+        return self._changed.define(owner, self._base.sources.get(owner, ""))
+
+    def moved(self, gone: Iterable[str]) -> set[str]:
+        """Those that run under the same class and name in a file that is new to them."""
+        arrived = {_within_file(test) for test in self._added if ".py::" in test}
+        return {test for test in gone if ".py::" in test and _within_file(test) in arrived}
+
+    def uncollected_name(self, test: str) -> str:
+        """The new name of the test's file, if it was renamed and runs no test under that name."""
+        for name in self._new_names(test):
+            if not any(map(ChangedFiles([name]).define, {split(each)[0] or each for each in self._added})):
+                return name
+        return ""
+
+    def _new_names(self, test: str) -> list[str]:
+        owner, run = split(test)[0] or test, self._run
+        source = self._base.sources.get(owner, "")
+        if run.renamed_files:
+            return [
+                new for old, new in run.renamed_files.items() if ChangedFiles([old]).define(owner, source)
+            ]
+        guesses = likely_new_names(file_of(test), run.changed_files) if ".py::" in test else []
+        if not guesses or any(file_of(each) == file_of(test) for each in self._running):
+            return []
+        known = set(map(file_of, self._base.ran | self._base.skipped))
+        return [name for name in guesses if not any(map(ChangedFiles([name]).define, known))]
 
 
-def ran(results: Results) -> set[str]:
-    """The tests that were executed, whatever came of it."""
-    executed = (
-        test for test, tries in results.tries.items() if any(t.outcome is not Outcome.SKIPPED for t in tries)
-    )
-    return {*results.passed, *executed}
-
-
-class ChangedFiles:
-    """Tells whether a class is defined in one of the changed files, whichever way its id spells it."""
-
-    def __init__(self, paths: Sequence[str]) -> None:
-        self._files = [file for file in map(_path, paths) if file.suffix not in ("", *_NOT_CODE)]
-
-    def define(self, owner: str, source: str = "") -> bool:
-        name = owner.partition("::")[0]
-        if source or name.endswith(".py"):
-            named = _path(source or name)
-            depth = 0 if source else len(named.parts)  # An id starts at the repository's root, or below it.
-            return any(
-                len(file.parts) >= depth and _same_end(named.parts, file.parts) for file in self._files
-            )
-        return any(
-            _may_define(file, name) or _may_define(file, owner.rpartition("::")[2]) for file in self._files
-        )
-
-
-def _path(text: str) -> PurePosixPath:
-    return PurePosixPath(text.replace("\\", "/"))
-
-
-def _same_end(one: Sequence[str], other: Sequence[str]) -> bool:
-    """Ids, reports and git each give paths from a folder of their own."""
-    return all(a == b for a, b in zip(reversed(one), reversed(other), strict=False))
-
-
-def _may_define(file: PurePosixPath, name: str) -> bool:
-    """By convention, a file is named after its class or module, and a Go folder after its package."""
-    if file.name.endswith("_test.go"):
-        return _same_end(file.parent.parts, _path(name).parts)
-    *outer, last = re.split(r"[./\\]", re.split(r"[$+]", name)[0])
-    is_namesake = _letters(file.stem) in {_letters(last) + ending for ending in ("", "test", "tests")}
-    in_module = file.suffix == ".py" and file.stem in outer[-1:]
-    return (
-        (is_namesake and bool(_OF_TESTS.search(str(file))))
-        or in_module
-        or _same_end(file.parts, _path(name).parts)
-    )
-
-
-def _letters(name: str) -> str:
-    return name.lower().replace("_", "")
+def _within_file(test: str) -> str:
+    return test.removeprefix(file_of(test))
 
 
 def vanished(
-    job: Job, base: Roster, commit: str, running: Collection[str], changed: ChangedFiles
+    job: Job, commit: str, gone: Collection[str], running: Iterable[str], change: Change
 ) -> Iterator[Failure]:
-    """The tests of each class that ran on the base and runs nothing now, though its file is unchanged."""
-    gone = sorted(test for test in base.ran.difference(running) if not is_module(test))
-    if not gone:
-        return
-    owners = {split(test)[0] for test in gone} - {split(test)[0] for test in running}
-    lost = {owner for owner in owners if not changed.define(owner, base.sources.get(owner, ""))}
-    for test in gone:
-        # A test outside any class is its own, as a CTest target is.
-        if (owner := split(test)[0]) in lost and (owner or not changed.define(test)):
-            reason = f"it ran on {short(commit)}, and its file is not among the changed files"
-            yield missing(job, test, f"{owner or 'The suite'} runs no test now", reason)
+    """Of the tests that are ``gone``, those whose class runs nothing now and was not removed or edited."""
+    by_owner: dict[str, list[str]] = defaultdict(list)
+    for test in sorted(gone):
+        if not is_module(test):
+            by_owner[split(test)[0] or test].append(test)
+    alive = {split(test)[0] or test for test in running} if by_owner else set()
+    moved = change.moved(gone)
+    for owner, tests in by_owner.items():
+        if owner in alive or moved.issuperset(tests):
+            continue
+        if new_name := change.uncollected_name(tests[0]):
+            why = f"its file was renamed to {new_name}, which runs no test"
+        elif not change.touches(tests[0]):
+            why = "its file is not among the changed files"
+        else:
+            continue
+        for test in tests:
+            yield missing(job, test, f"{owner} runs no test now", f"it ran on {short(commit)}, and {why}")
+
+
+def after_failure(
+    job: Job, commit: str, absent: Iterable[str], failed: Iterable[str], change: Change
+) -> Iterator[Failure]:
+    """Tests that are absent from an unchanged file in which another failed, as after ``pytest -x``."""
+    files = set(map(file_of, failed))
+    for test in sorted(absent):
+        if file_of(test) in files and not change.touches(test):
+            reason = (
+                f"it ran on {short(commit)}, and a failure in its unchanged file may have stopped the runner"
+            )
+            yield missing(job, test, "Never reported a result", reason)

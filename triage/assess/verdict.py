@@ -6,24 +6,20 @@ comes last.
 
 import re
 from collections.abc import Callable, Sequence
-from itertools import chain
+from itertools import chain, takewhile
 
 from msgspec import Struct
 
+from qtest.triage.assess import sameness
+from qtest.triage.assess.numbers import Agreement, Comparison, worst
+from qtest.triage.assess.quarantine import Entry
+from qtest.triage.assess.rates import is_too_frequent, is_too_long, recurrences
 from qtest.triage.incidents.evidence import Sighting, State, Trunk
 from qtest.triage.incidents.incident import Incident
 from qtest.triage.incidents.signature import Signature, all_known
-from qtest.triage.model.report import Status, Verdict
+from qtest.triage.model.report import Numbers, Status, Verdict
+from qtest.triage.model.run import FAILED
 from qtest.triage.wording import count, listing, short
-
-BURST = 0.44
-"""How often one flaky failure is followed by another, in published rerun studies."""
-BURST_WEIGHT = 4
-"""How many of a test's own failed tries that figure counts for."""
-SHORT_STREAK = 3
-"""One flake in five fails this many tries in a row, however rare it is."""
-IMPLAUSIBLE = 0.001
-"""A longer streak that a flake gives less often than this is not that flake."""
 
 _ABSENT_THING = re.compile(r"(?i)not found|not recognized|\b404\b|manifest unknown|does not exist|no such")
 _SETS_UP_CI = re.compile(
@@ -31,6 +27,7 @@ _SETS_UP_CI = re.compile(
     r"|\.gitlab-ci\.yml|\.travis\.yml|\.gitmodules|action\.ya?ml|environment\.ya?ml|[^/]*requirements[^/]*\.txt"
     r"|pyproject\.toml|package(?:-lock)?\.json)"
 )
+_NUMBERS_IN_A_REASON = 3
 
 
 class Evidence(Struct, frozen=True):
@@ -38,9 +35,14 @@ class Evidence(Struct, frozen=True):
     signatures: Sequence[Sequence[Signature]]
     """Those of each failed try."""
     trunk: Trunk = Trunk()
-    quarantine: str = ""
-    """Why it is quarantined, if live entries cover all its errors."""
+    entries: Sequence[Entry] = ()
+    """The live quarantine entries, if they cover the shapes of all its errors."""
     changed_files: Sequence[str] = ()
+    is_trunk_run: bool = False
+
+    @property
+    def errors(self) -> list[Signature]:
+        return list(chain(*self.signatures))
 
 
 class Ruling(Struct, frozen=True):
@@ -49,32 +51,58 @@ class Ruling(Struct, frozen=True):
     reason: str
     confirmed: bool = False
     warning: str = ""
+    numbers: tuple[Numbers, ...] = ()
 
 
 def judge(evidence: Evidence) -> Ruling:
     return next((ruling for rule in RULES if (ruling := rule(evidence))), None) or _new(evidence)
 
 
-def _passed_afterwards(evidence: Evidence) -> Ruling | None:
-    incident, trunk = evidence.incident, evidence.trunk
-    if not incident.passed_on:
+def _blame(reason: str, numbers: tuple[Numbers, ...] = ()) -> Ruling:
+    return Ruling(Verdict.NEW, Status.FAIL, reason, numbers=numbers)
+
+
+def _repeated(evidence: Evidence) -> Ruling | None:
+    incident = evidence.incident
+    if not incident.test or not incident.job.results.repeats:
         return None
-    if incident.is_infra:
-        return Ruling(Verdict.INFRA, Status.PASS, "the infrastructure failed, and a rerun passed", True)
-    reason = f"failed {count(len(evidence.signatures), 'time')}, then passed on {incident.passed_on}"
-    if incident.unreplayed and not all_known(
-        list(chain(*evidence.signatures)), _flake_signatures(trunk.flakes)
-    ):
-        doubt = "its earlier tests were not replayed, so it may depend on their order"
-        return Ruling(Verdict.FLAKY, Status.RERUN, f"{reason}; {doubt}")
+    return _blame(f"{_share(incident)}, and --repeat excuses no failure")
+
+
+def _infra_passed_afterwards(evidence: Evidence) -> Ruling | None:
+    if not (evidence.incident.is_infra and evidence.incident.passed_on):
+        return None
+    return Ruling(Verdict.INFRA, Status.PASS, "the infrastructure failed, and a rerun passed", True)
+
+
+def _confirmed_flake(evidence: Evidence) -> Ruling | None:
+    incident, trunk = evidence.incident, evidence.trunk
+    if not incident.passed_on or _doubt(evidence) or _made_flaky(evidence):
+        return None
+    reason, warning = _recovery(incident), ""
     if trunk.flakes:
-        return Ruling(Verdict.FLAKY, Status.PASS, f"{reason}; {_rate(trunk.flakes, trunk)}", True)
-    warning = "Trunk has never seen this flake: the change may have made it flaky."
-    return Ruling(Verdict.FLAKY, Status.PASS, f"{reason}; trunk has never seen it flake", True, warning)
+        reason += f"; {_rate(trunk.flakes, trunk)}"
+    elif trunk.runs:
+        reason += f"; it never flaked in {count(trunk.runs, 'trunk run')}"
+        warning = "Trunk has never seen this flake: the change may have made it flaky."
+    return Ruling(Verdict.FLAKY, Status.PASS, reason, True, warning)
+
+
+def _doubt(evidence: Evidence) -> str:
+    """Why a later pass confirms no flake. That trunk knows the flake makes up for a replay."""
+    incident = evidence.incident
+    if incident.doubt or not incident.unreplayed:
+        return incident.doubt
+    confirmed = [flake for flake in evidence.trunk.flakes if not flake.doubted]
+    if all_known(evidence.errors, _shapes(confirmed)) and incident.job.conclusion not in FAILED:
+        return ""
+    return "its earlier tests were not replayed, so it may depend on their order"
 
 
 def _quarantined(evidence: Evidence) -> Ruling | None:
-    return Ruling(Verdict.QUARANTINED, Status.PASS, evidence.quarantine) if evidence.quarantine else None
+    if not evidence.entries or (numbers := _against_entries(evidence)).agreement is not Agreement.SAME:
+        return None
+    return Ruling(Verdict.QUARANTINED, Status.PASS, _quarantine(evidence), numbers=numbers.numbers)
 
 
 def _order_dependent(evidence: Evidence) -> Ruling | None:
@@ -84,12 +112,36 @@ def _order_dependent(evidence: Evidence) -> Ruling | None:
     return Ruling(Verdict.ORDER_DEPENDENT, Status.FAIL, reason, True)
 
 
+def _made_flaky(evidence: Evidence) -> Ruling | None:
+    """It both fails and passes here, but not as it does on trunk."""
+    incident, trunk = evidence.incident, evidence.trunk
+    if not incident.passed_on and incident.tries[0].outcome.failing:
+        return None
+    if trunk.lacks:
+        return _blame(f"{_share(incident)}, and the base lacks this test, so the flake is the change's")
+    if incident.relapsed and (trunk.runs or _doubt(evidence)):
+        doubt = f"; {_doubt(evidence)}" if _doubt(evidence) else ""
+        return _blame(f"its first try failed again in the job's rerun{doubt}")
+    streak = len(list(takewhile(lambda each: each.outcome.failing, incident.attempts[-1])))
+    here = recurrences(incident.attempts)
+    if trunk.runs and (
+        is_too_long(streak, trunk.flakes, trunk.runs) or is_too_frequent(here, len(trunk.flakes), trunk.runs)
+    ):
+        return _blame(f"{_share(incident)}, far more often than before: it {_rate(trunk.flakes, trunk)}")
+    return None
+
+
+def _doubted_flake(evidence: Evidence) -> Ruling | None:
+    if not evidence.incident.passed_on:
+        return None
+    return Ruling(Verdict.FLAKY, Status.RERUN, f"{_recovery(evidence.incident)}, but {_doubt(evidence)}")
+
+
 def _unknown(evidence: Evidence) -> Ruling | None:
     if not evidence.incident.unexplained:
         return None
-    return Ruling(
-        Verdict.UNKNOWN, Status.FAIL, "no whole report or log line explains it, so nothing excuses it"
-    )
+    reason = "no whole report or log line explains it, so nothing excuses it"
+    return Ruling(Verdict.UNKNOWN, Status.FAIL, reason)
 
 
 def _infra(evidence: Evidence) -> Ruling | None:
@@ -98,57 +150,102 @@ def _infra(evidence: Evidence) -> Ruling | None:
     finding = evidence.incident.findings[0]
     suspects = [path for path in evidence.changed_files if _SETS_UP_CI.search(path)]
     if suspects and _ABSENT_THING.search(finding.text):
-        reason = f"the job could not find something, and the change edits {listing(suspects)}"
-        return Ruling(Verdict.NEW, Status.FAIL, reason)
+        return _blame(f"the job could not find something, and the change edits {listing(suspects)}")
     reason = f"line {finding.line} of the log shows that the infrastructure failed; a rerun would confirm it"
     return Ruling(Verdict.INFRA, Status.RERUN, reason)
 
 
 def _broken_trunk(evidence: Evidence) -> Ruling | None:
     trunk = evidence.trunk
-    if not trunk.base or trunk.base.state is not State.FAILED:
+    if not trunk.base or not _fails_alike(evidence, trunk.base) or _may_be_chance(evidence):
         return None
-    *earlier, last = evidence.signatures
-    if not all_known(last, trunk.base.signatures) or len(last) > trunk.base.errors:
-        return None
-    known = [*trunk.base.signatures, *_flake_signatures(trunk.flakes)]
-    if not all(all_known(signatures, known) for signatures in earlier):
-        return None
-    reason = f"fails the same way on {_base(trunk.base, trunk)}"
-    if all_known(last, _flake_signatures(trunk.flakes)):
-        warning = "Trunk also flakes this way, so the base may have failed by chance."
-        return Ruling(Verdict.BROKEN_TRUNK, Status.PASS, reason, warning=warning)
-    return Ruling(Verdict.BROKEN_TRUNK, Status.PASS, reason)
+    where = _base(trunk.base, trunk)
+    comparison = _against(evidence, trunk.base)
+    if trunk.after:
+        if not _fails_alike(evidence, trunk.after):
+            return _blame(f"fails that way on {where}, but not on the next, {short(trunk.after.commit)}")
+        comparison = worst([comparison, _against(evidence, trunk.after)])
+        where += f", and on the next, {short(trunk.after.commit)}"
+    numbers, sides = comparison.numbers, _both_sides(comparison, "there")
+    if comparison.agreement is Agreement.DIFFERENT:
+        return _blame(f"fails on {where} too, but not the same way{sides}", numbers)
+    if evidence.is_trunk_run:
+        return _blame(f"already failed on {where}; trunk is red until it is fixed or quarantined", numbers)
+    if comparison.agreement is Agreement.UNDECIDED:
+        reason = f"fails on {where} too, but the tries so far cannot tell whether in the same way{sides}"
+        return Ruling(Verdict.BROKEN_TRUNK, Status.RERUN, reason, numbers=numbers)
+    reason = f"fails the same way on {where}{sides}"
+    if trunk.stand_in_for and not trunk.after:
+        reason += "; only a run of the base or of a later commit can show that it was still broken"
+        return Ruling(Verdict.BROKEN_TRUNK, Status.RERUN, reason, numbers=numbers)
+    return Ruling(Verdict.BROKEN_TRUNK, Status.PASS, reason, numbers=numbers)
+
+
+def _fails_alike(evidence: Evidence, seen: Sighting) -> bool:
+    """In shape: the last try as that run did, and each earlier one as that run or a known flake did."""
+    last, known = evidence.signatures[-1], _shapes([seen, *evidence.trunk.flakes])
+    is_alike = seen.state is State.FAILED and all_known(last, seen.signatures) and len(last) <= seen.errors
+    return is_alike and all_known(evidence.errors, known)
+
+
+def _may_be_chance(evidence: Evidence) -> bool:
+    """Whether a known flake explains the base's failure, and no run next to it fails too."""
+    trunk, last = evidence.trunk, evidence.signatures[-1]
+    if not all_known(last, _shapes(trunk.flakes)):
+        return False
+    return sum(all_known(last, seen.signatures) for seen in trunk.breakage) < 2
+
+
+def _against(evidence: Evidence, seen: Sighting) -> Comparison:
+    """The numbers of the errors that this run has, and of the others as the known flakes have them."""
+    flakes = evidence.trunk.flakes
+    others = [
+        [each for each in errors if not all_known([each], seen.signatures)]
+        for errors in evidence.signatures[:-1]
+    ]
+    return worst(
+        [
+            sameness.with_trunk(evidence.signatures, [seen], evidence.trunk.breakage),
+            sameness.with_trunk(others, flakes, flakes),
+        ]
+    )
 
 
 def _known_flake(evidence: Evidence) -> Ruling | None:
-    here = set(chain(*evidence.signatures))
-    alike = [
-        flake for flake in evidence.trunk.flakes if any(all_known([each], flake.signatures) for each in here)
-    ]
-    if not all_known(list(here), _flake_signatures(alike)):
+    trunk, shapes = evidence.trunk, {each.shape for each in evidence.errors}
+    alike = [flake for flake in trunk.flakes if any(all_known([each], flake.signatures) for each in shapes)]
+    if not all_known(evidence.errors, _shapes(alike)):
         return None
-    streak, rate = len(evidence.signatures), _rate(alike, evidence.trunk)
-    if streak > SHORT_STREAK and chance_of_streak(streak, alike, evidence.trunk.runs) < IMPLAUSIBLE:
-        return Ruling(
-            Verdict.NEW, Status.FAIL, f"{rate}, too seldom to explain {streak} failed tries in a row"
-        )
-    reason = f"{rate} with this error, so {count(streak, 'failed try', 'failed tries')} may be that flake"
-    return Ruling(Verdict.FLAKY, Status.RERUN, f"{reason}; a passing rerun would confirm it")
+    streak, rate = len(evidence.signatures), _rate(alike, trunk)
+    comparison = sameness.with_trunk(evidence.signatures, alike, alike)
+    numbers, sides = comparison.numbers, _both_sides(comparison, "there")
+    if comparison.agreement is Agreement.DIFFERENT:
+        return _blame(f"{rate}, but not the same way{sides}", numbers)
+    if evidence.incident.relapsed:
+        return _blame(f"{rate}, but its first try failed again in the job's rerun", numbers)
+    if is_too_long(streak, alike, trunk.runs):
+        return _blame(f"{rate}, too seldom to explain {streak} failed tries in a row", numbers)
+    reason = (
+        f"{rate} with this error{sides}, so {count(streak, 'failed try', 'failed tries')} may be that flake"
+    )
+    return Ruling(Verdict.FLAKY, Status.RERUN, f"{reason}; a passing rerun would confirm it", numbers=numbers)
 
 
-def chance_of_streak(streak: int, flakes: Sequence[Sighting], runs: int) -> float:
-    """How often a test with these flakes fails its first ``streak`` tries, allowing for bursts."""
-    rate = len(flakes) / max(runs, len(flakes))
-    failed = sum(flake.failed_tries for flake in flakes)
-    own_burst = (failed - len(flakes) + BURST * BURST_WEIGHT) / (failed + BURST_WEIGHT)
-    return rate * max(BURST, own_burst) ** (streak - 1)
+def _quarantined_with_other_numbers(evidence: Evidence) -> Ruling | None:
+    if not evidence.entries:
+        return None
+    comparison = _against_entries(evidence)
+    reason = f"{_quarantine(evidence)}, but with other numbers{_both_sides(comparison, 'in the entry')}"
+    if comparison.agreement is Agreement.DIFFERENT:
+        return _blame(reason, comparison.numbers)
+    reason += "; more tries would tell whether they vary"
+    return Ruling(Verdict.QUARANTINED, Status.RERUN, reason, numbers=comparison.numbers)
 
 
 def _new(evidence: Evidence) -> Ruling:
     trunk = evidence.trunk
     if not trunk.base:
-        return Ruling(Verdict.NEW, Status.FAIL, trunk.no_base)
+        return _blame(trunk.no_base)
     there = {
         State.PASSED: "passed",
         State.FAILED: "fails in another way",
@@ -156,19 +253,44 @@ def _new(evidence: Evidence) -> Ruling:
         State.SKIPPED: "was skipped",
         State.ABSENT: "did not run",
     }[trunk.base.state]
-    return Ruling(Verdict.NEW, Status.FAIL, f"{there} on {_base(trunk.base, trunk)}")
+    return _blame(f"{there} on {_base(trunk.base, trunk)}")
+
+
+def _against_entries(evidence: Evidence) -> Comparison:
+    runs = evidence.trunk.breakage or evidence.trunk.flakes
+    return sameness.with_entries(evidence.signatures, evidence.entries, runs)
+
+
+def _quarantine(evidence: Evidence) -> str:
+    return f"quarantined until {evidence.entries[0].expires}: {evidence.entries[0].reason}"
+
+
+def _shapes(sightings: Sequence[Sighting]) -> list[Signature]:
+    return [each for seen in sightings for each in seen.signatures]
 
 
 def _base(base: Sighting, trunk: Trunk) -> str:
+    renamed = f" (as {trunk.former_id})" if trunk.former_id else ""
     if not trunk.stand_in_for:
-        return f"the base {short(base.commit)}"
-    return (
-        f"{short(base.commit)}, the nearest earlier trunk run (the base {short(trunk.stand_in_for)} has none)"
-    )
+        return f"the base {short(base.commit)}{renamed}"
+    lacks = f"the base {short(trunk.stand_in_for)} has none"
+    return f"{short(base.commit)}{renamed}, the nearest earlier trunk run ({lacks})"
 
 
-def _flake_signatures(flakes: Sequence[Sighting]) -> list[Signature]:
-    return [each for flake in flakes for each in flake.signatures]
+def _both_sides(comparison: Comparison, there: str) -> str:
+    pairs = [f"{each.here} here, {each.there} {there}" for each in comparison.numbers]
+    return f" ({'; '.join(pairs[:_NUMBERS_IN_A_REASON])})" if pairs else ""
+
+
+def _recovery(incident: Incident) -> str:
+    failures = sum(not each.extra for each in incident.failed_tries)
+    extra = [each.outcome.failing for each in incident.tries if each.extra]
+    measured = f", and failed {sum(extra)} of {count(len(extra), 'further try', 'further tries')}"
+    return f"failed {count(failures, 'time')}, then passed on {incident.passed_on}{measured if extra else ''}"
+
+
+def _share(incident: Incident) -> str:
+    return f"failed {len(incident.failed_tries):,} of {count(len(incident.tries), 'try', 'tries')}"
 
 
 def _rate(flakes: Sequence[Sighting], trunk: Trunk) -> str:
@@ -176,11 +298,16 @@ def _rate(flakes: Sequence[Sighting], trunk: Trunk) -> str:
 
 
 RULES: Sequence[Callable[[Evidence], Ruling | None]] = (
-    _passed_afterwards,
+    _repeated,
+    _infra_passed_afterwards,
+    _confirmed_flake,
     _quarantined,
     _order_dependent,
+    _made_flaky,
+    _doubted_flake,
     _unknown,
     _infra,
     _broken_trunk,
     _known_flake,
+    _quarantined_with_other_numbers,
 )

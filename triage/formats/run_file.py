@@ -1,6 +1,8 @@
 """``run.json``: what a run tested, and where the files of its jobs lie."""
 
 import codecs
+import re
+from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Literal
@@ -10,10 +12,19 @@ from msgspec import Meta, Struct, field
 
 from qtest.triage.errors import InputError
 from qtest.triage.formats.version import check_schema
+from qtest.triage.text import clean
 
 RUN_FILE = "run.json"
 SCHEMA = 1
 MAX_RUN_FILE_BYTES = 64 * 2**20
+
+_LIST_FILES = ("jobs", "junit", "journal", "log")
+_OTHER_WORDS = {
+    "junit": r"j_?unit.*|(?:test_)?reports?|xmls?",
+    "log": r"log_?(?:file|path)s?",
+    "pull_request": r"(?:pr|pull|pull_?request|merge_request)(?:_number|_id)?",
+    "base": r"base_(?:sha|commit)",
+}
 
 Name = Annotated[str, Meta(min_length=1)]
 Conclusion = Literal[
@@ -42,6 +53,10 @@ class JobEntry(Struct, frozen=True, omit_defaults=True):
     junit: tuple[str, ...] | str | None = ()
     journal: str | None = None
     unread: bool = False
+
+    @property
+    def reports(self) -> tuple[str, ...]:
+        return (self.junit,) if isinstance(self.junit, str) else self.junit or ()
 
 
 class RunFile(Struct, frozen=True, omit_defaults=True):
@@ -73,11 +88,36 @@ def read_run_file(folder: Path) -> RunFile:
     content = path.read_bytes().removeprefix(codecs.BOM_UTF8)
     try:
         check_schema(path, content, SCHEMA)
+        fields = msgspec.json.decode(content)
+        _refuse_near_misses(path, fields, RunFile)
+        for job in fields["jobs"] if isinstance(fields.get("jobs"), list) else ():
+            _refuse_near_misses(path, job, JobEntry)
         return msgspec.json.decode(content, type=RunFile, strict=False)
     except msgspec.ValidationError as error:
         raise InputError(f"{path}: {error}") from error
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise InputError(f"{path}: not valid JSON in UTF-8: {error}") from error
+
+
+def _refuse_near_misses(path: Path, fields: object, kind: type[Struct]) -> None:
+    """Other keys are ignored, but a misspelt one would silently drop a report or turn a change into trunk."""
+    if not isinstance(fields, dict):
+        return
+    for key in fields:
+        meant = None if key in kind.__struct_fields__ else _meant_by(key, kind.__struct_fields__)
+        if meant and (meant not in fields or meant in _LIST_FILES):
+            raise InputError(f"{path}: unknown key {clean(key, 80)!r}; did you mean {meant!r}?")
+
+
+def _meant_by(key: str, known: Sequence[str]) -> str | None:
+    from difflib import get_close_matches
+
+    word = re.sub(r"[-\s]|(?<=[a-z])(?=[A-Z])", "_", key[:80]).lower()
+    for name, pattern in _OTHER_WORDS.items():
+        if name in known and re.fullmatch(pattern, word):
+            return name
+    # GitHub's record of a job, from which one of ours may be made, has these too.
+    return None if word in ("steps", "run_url") else next(iter(get_close_matches(word, known, 1, 0.8)), None)
 
 
 def inside(folder: Path, name: str) -> Path:

@@ -1,14 +1,18 @@
 """Chooses the trunk commit that a run is compared with, and gathers the evidence from there."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from functools import cached_property
 from itertools import islice
 
-from qtest.triage.history.history import History, time_of
+from msgspec.structs import replace
+
+from qtest.triage.history.history import History
+from qtest.triage.history.lineage import Lineage
 from qtest.triage.history.summary import JOB
-from qtest.triage.history.timeline import Roster
-from qtest.triage.incidents.evidence import Trunk
+from qtest.triage.history.timeline import NEARBY_RUNS, Roster
+from qtest.triage.incidents.evidence import Sighting, State, Trunk
 from qtest.triage.model.report import Past
-from qtest.triage.model.run import Run, same_commit
+from qtest.triage.model.run import Run
 from qtest.triage.wording import short
 
 PAST_RUNS = 20
@@ -20,57 +24,88 @@ class Baseline:
     def __init__(self, history: History, config: str, run: Run) -> None:
         self._timeline = history.timeline(config, without=run)
         self._base = run.base or ""
-        self.commit = self._find(run.base) if run.base else None
-        self.is_exact = self.commit is not None
+        self._lineage = Lineage(run, self._base, self._timeline.runs, history.runs)
+        # A damaged file may be the very run that shows an earlier breakage as fixed.
+        self._may_stand_in = bool(run.base) and not history.damaged_runs
+        self._exact = self._lineage.find(self._base) if run.base else None
+        self.is_exact = self._exact is not None
+        self.commit = self._exact or next(iter(self._earlier), None)
         if not history.runs:
-            self.no_base = Trunk().no_base
+            self._no_base = Trunk().no_base
         elif not run.base:
-            self.no_base = "the run names no base, so trunk's failures excuse nothing"
+            self._no_base = "the run names no base, so trunk's failures excuse nothing"
         elif history.damaged_runs:
-            # The damaged file may be the very run that shows an earlier breakage as fixed.
-            self.no_base = f"the base {short(run.base)} has no readable run, and the history is damaged"
+            self._no_base = f"the base {short(run.base)} has no readable run, and the history is damaged"
         else:
-            self.commit = self.commit or self._nearest_earlier(history, run, run.base)
-            self.no_base = f"neither the base {short(run.base)} nor an earlier trunk run has this config"
+            self._no_base = f"neither the base {short(run.base)} nor an earlier trunk run has this config"
 
-    def _find(self, commit: str) -> str | None:
-        return next((run.commit for run in self._timeline.runs if same_commit(run.commit, commit)), None)
+    @cached_property
+    def _earlier(self) -> list[str]:
+        return self._lineage.earlier() if self._may_stand_in else []
 
-    def _nearest_earlier(self, history: History, run: Run, base: str) -> str | None:
-        if run.ancestors:
-            return next(filter(None, map(self._find, run.ancestors)), None)
-        # Without ancestry, time decides. Runs of the base in other configs, or of its children, bound it.
-        bounds = [run.time] if run.time and all(other.time for other in history.runs) else []
-        children = set()
-        for other in history.runs:
-            if same_commit(other.commit, base) or (other.base and same_commit(other.base, base)):
-                bounds.append(time_of(other))
-                children.add(other.commit)
-        # A commit's first run places it: an old commit may be run again at any time.
-        first_runs = {other.commit: other for other in reversed(self._timeline.runs)}
-        for other in sorted(first_runs.values(), key=time_of, reverse=True):
-            if other.commit not in {run.commit, *children} and all(time_of(other) <= each for each in bounds):
-                return other.commit
+    @cached_property
+    def _later(self) -> list[str]:
+        return self._lineage.later(self._earlier)
+
+    @cached_property
+    def roster(self) -> Roster | None:
+        """The base's tests. What it did not report is made up from the runs around it."""
+        if not self.commit:
+            return None
+        timeline = self._timeline
+        own = timeline.roster(self.commit)
+        if not timeline.is_complete(self.commit) and (before := self._first_complete(self._earlier)):
+            own = replace(own, ran=own.ran | (before.ran - own.skipped), sources=before.sources | own.sources)
+        if not self.is_exact and (after := self._first_complete(self._later)):
+            own = replace(own, ran=own.ran & after.ran, skipped=own.skipped & after.skipped)
+        return own if own.ran or own.skipped else None
+
+    def _first_complete(self, commits: Iterable[str]) -> Roster | None:
+        for commit in islice(commits, NEARBY_RUNS):
+            if self._timeline.is_complete(commit) and self._timeline.lists_tests(commit):
+                return self._timeline.roster(commit)
         return None
 
-    def roster(self) -> Roster | None:
-        return self._timeline.roster(self.commit) if self.commit else None
+    def _nearest(self, commits: Iterable[str], test: str) -> Sighting | None:
+        """On the first of the commits that ran the test, or that would have if it had been there."""
+        for commit in islice(commits, NEARBY_RUNS):
+            seen = self._timeline.on_commit(commit, test)
+            if seen.state is not State.ABSENT or self._timeline.is_complete(commit):
+                return seen
+        return None
 
-    def evidence(self, tests: Collection[str | None]) -> dict[str | None, Trunk]:
-        """What trunk knows of each test. ``None`` asks about the jobs' own failures."""
-        flakes = {test or JOB: self._timeline.flakes(test or JOB) for test in tests}
-        runs = self._timeline.count_runs([test for test, seen in flakes.items() if seen])
-        return {
-            test: Trunk(
-                base=self._timeline.on_commit(self.commit, test or JOB) if self.commit else None,
-                stand_in_for="" if self.is_exact else self._base,
-                no_base=self.no_base,
-                flakes=flakes[test or JOB],
-                runs=runs.get(test or JOB, 0),
-            )
-            for test in tests
-        }
+    def troubled(self, tests: Iterable[str]) -> list[str]:
+        """Those that ever failed a try on trunk."""
+        return [test for test in tests if test in self._timeline.troubled]
 
-    def past(self, test: str | None) -> tuple[Past, ...]:
-        recent = islice(self._timeline.backwards(test or JOB), PAST_RUNS)
+    def evidence(self, tests: Collection[str], counted: Collection[str]) -> dict[str, Trunk]:
+        """What trunk knows of each test. Runs are counted for its flaky ones, and for ``counted``."""
+        flakes = {test: self._timeline.flakes(test) for test in tests}
+        runs = self._timeline.count_runs([test for test in tests if flakes[test] or test in counted])
+        return {test: self._evidence(test, flakes[test], runs.get(test)) for test in tests}
+
+    def _evidence(self, test: str, flakes: tuple[Sighting, ...], runs: int | None) -> Trunk:
+        trunk = Trunk(no_base=self._no_base, flakes=flakes, runs=runs or 0)
+        if not self.commit:
+            return trunk
+        base = self._nearest([self._exact], test) if self._exact else None
+        base = base or self._nearest(self._earlier, test) or Sighting(self.commit, State.ABSENT)
+        if base.commit != self._exact:
+            trunk = replace(trunk, stand_in_for=self._base, after=self._nearest(self._later, test))
+        return replace(
+            trunk,
+            base=base,
+            breakage=self._timeline.breakage(base.commit, test) if base.state is State.FAILED else (),
+            lacks=test != JOB and runs == 0 and self._timeline.is_complete(base.commit),
+        )
+
+    def unseen(self, tests: Collection[str]) -> list[str]:
+        """Those of the tests that the base lacks, as every other trunk run does."""
+        if not self.commit or not self.roster or not self._timeline.is_complete(self.commit):
+            return []
+        runs = self._timeline.count_runs([test for test in tests if test not in self.roster.ran])
+        return [test for test, times in runs.items() if not times]
+
+    def past(self, test: str) -> tuple[Past, ...]:
+        recent = islice(self._timeline.backwards(test), PAST_RUNS)
         return tuple(Past(seen.commit, seen.state.value) for seen in recent)[::-1]

@@ -1,5 +1,6 @@
 """A history's files as rows of one table, for teams that share a database instead of a branch."""
 
+import re
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -8,7 +9,8 @@ from zlib import crc32
 import sqlalchemy as sql
 from sqlalchemy.exc import SQLAlchemyError
 
-from qtest.triage.errors import InputError
+from qtest.triage.errors import HistoryUnavailable, InputError
+from qtest.triage.text import clean
 
 _FILES = sql.Table(
     "qtest_history",
@@ -18,14 +20,18 @@ _FILES = sql.Table(
 )
 _WRITER_LOCK = crc32(b"qtest_history")
 _BATCH = 5_000
-_CONNECT_SECONDS = 10
+# A server that stops answering ends the wait, whether before or after the connection is made.
+_TIMEOUTS = {"connect_timeout": "10", "keepalives_idle": "10", "tcp_user_timeout": "30000"}
+_SECOND_AT_SIGN = re.compile(r"://[^:/]*:[^@]*@[^=]*@")
 
 
 def _engine(location: str) -> sql.Engine:
+    if _SECOND_AT_SIGN.search(location):
+        raise InputError("the history's URL has an @ in its password; write it as %40")
     url = sql.make_url(location)
     backend = url.drivername.partition("+")[0]
     if backend in ("postgres", "postgresql"):
-        query = {"connect_timeout": str(_CONNECT_SECONDS), **url.query}
+        query = {**_TIMEOUTS, **url.query}
         return sql.create_engine(
             url.set(drivername="postgresql+psycopg", query=query), poolclass=sql.StaticPool
         )
@@ -45,7 +51,10 @@ class DatabaseStore:
                 "a PostgreSQL history needs the driver: install qtest's extra 'postgres'"
             ) from error
         except (SQLAlchemyError, ValueError) as error:
-            raise InputError("the history is neither a folder nor a valid database URL") from error
+            raise InputError(
+                "the history looks like a database URL, but is none: write "
+                "postgresql://USER:PASSWORD@HOST/NAME or sqlite:///FILE, or begin a folder's name with ./"
+            ) from error
         self.location = self._engine.url.set(query={}).render_as_string(hide_password=True)
         self._open: sql.Connection | None = None
         weakref.finalize(self, self._engine.dispose)
@@ -59,7 +68,8 @@ class DatabaseStore:
                 with self._engine.begin() as connection:
                     yield connection
         except SQLAlchemyError as error:
-            raise InputError(f"{self.location}: {getattr(error, 'orig', error)}") from error
+            cause = clean(str(getattr(error, "orig", error)))
+            raise HistoryUnavailable(f"{self.location}: {' '.join(cause.split())}") from error
 
     def names(self, kind: str) -> list[str]:
         with self._transaction() as connection:

@@ -1,6 +1,7 @@
 """History files: gzipped JSON, named by their content. gzip's checksum shows any damage."""
 
 import gzip
+import io
 import zlib
 from collections.abc import Iterable
 from hashlib import sha256
@@ -27,7 +28,11 @@ def object_name(digest: str) -> str:
 
 
 def pack(content: bytes) -> bytes:
-    return gzip.compress(content, compresslevel=6, mtime=0)
+    """Unlike that of ``gzip.compress``, this header is the same on every system and Python."""
+    packed = io.BytesIO()
+    with gzip.GzipFile(fileobj=packed, mode="wb", compresslevel=6, mtime=0) as file:
+        file.write(content)
+    return packed.getvalue()
 
 
 def unpack(packed: bytes | None) -> bytes | None:

@@ -1,7 +1,8 @@
 """Recording, reading and pruning the runs of a history."""
 
+import os
+import re
 from collections.abc import Iterable
-from datetime import UTC, datetime
 from pathlib import Path
 
 import msgspec
@@ -9,23 +10,25 @@ from msgspec.structs import replace
 
 from qtest.triage.formats.version import refuse_newer
 from qtest.triage.history.files import OBJECTS, RUNS, Objects, digest_of, object_name, pack, unpack
+from qtest.triage.history.lineage import trunk_of
+from qtest.triage.history.order import mark, places, unused_marks
 from qtest.triage.history.roster import Rosters
 from qtest.triage.history.store import FolderStore, Overlay, Store
-from qtest.triage.history.summary import FORMAT, RunSummary, summarise
+from qtest.triage.history.summary import FORMAT, RunSummary, summarise, time_of
 from qtest.triage.history.timeline import Timeline
 from qtest.triage.model.run import Run, same_commit
 
 RECENT_RUNS = 5
 """How many runs planning looks back on."""
+# Also one that is mistyped, which must not become a folder with a password in its name.
+_MEANT_AS_URL = re.compile(
+    r"""(?is).*://|[\s"']*[a-z][\w+]+:|(?:postgres|sqlite)[\w+]*;?//"""
+    r"|.*:[^/\\]*@|(?:.* )?(?:host|dbname|password)="
+)
 
 
 class _Versioned(msgspec.Struct):
     format: int
-
-
-def time_of(summary: RunSummary) -> datetime:
-    """When the run happened, or else when it was recorded."""
-    return summary.time or summary.recorded or datetime.min.replace(tzinfo=UTC)
 
 
 class History:
@@ -38,6 +41,7 @@ class History:
         self._store = store
         self._objects = Objects(store)
         self._summaries: dict[str, RunSummary] | None = None
+        self._decoded: dict[str, RunSummary | None] = {}
         self.damaged_runs: list[str] = []
 
     @property
@@ -60,10 +64,16 @@ class History:
     def _load(self) -> dict[str, RunSummary]:
         """By file name, oldest first."""
         if self._summaries is None:
-            files = self._store.read(self._store.names(RUNS))
-            decoded = {name: self._decode(name, files[name]) for name in sorted(files)}
-            self.damaged_runs = [name for name, summary in decoded.items() if summary is None]
-            whole = [(name, summary) for name, summary in decoded.items() if summary]
+            names = sorted(self._store.names(RUNS))
+            files = self._store.read(name for name in names if not self._decoded.get(name))
+            self._decoded |= {name: self._decode(name, packed) for name, packed in files.items()}
+            self.damaged_runs = [name for name in sorted(files) if not self._decoded[name]]
+            placed = places(self._store)
+            whole = [
+                (name, replace(summary, recorded=placed[name]) if name in placed else summary)
+                for name in names
+                if (summary := self._decoded.get(name))
+            ]
             self._summaries = dict(sorted(whole, key=lambda pair: (time_of(pair[1]), str(pair[1].recorded))))
         return self._summaries
 
@@ -76,14 +86,18 @@ class History:
         if run.pull_request is not None:
             return False
         summary, objects = summarise(run)
-        name = f"{RUNS}/{digest_of(msgspec.json.encode(summary))}.json.gz"
+        encoded = msgspec.json.encode(summary)
+        name = f"{RUNS}/{digest_of(encoded)}.json.gz"
         with self._store.writing():
             stored = self._store.read([*objects, name])
             files = {
                 key: pack(content) for key, content in objects.items() if unpack(stored.get(key)) != content
             }
+            if summary.time is None and name not in places(self._store):
+                self._summaries = None
+                files[mark(name, after=map(time_of, self.runs))] = pack(b"")
             if not self._decode(name, stored.get(name)):
-                files[name] = pack(msgspec.json.encode(replace(summary, recorded=datetime.now(UTC))))
+                files[name] = pack(encoded)
             if files:
                 self._store.write(files)
         self._summaries = None
@@ -93,9 +107,8 @@ class History:
         """A view with further trunk runs, for the configs and commits that it lacks. Nothing is stored."""
         view = History(Overlay(self._store))
         for run in runs:
-            known = {
-                name for each in self.runs if same_commit(each.commit, run.commit) for name in each.configs
-            }
+            alike = [each for each in self.runs if same_commit(each.commit, run.commit)]
+            known = {name for each in alike for name in each.configs}
             view.record(replace(run, jobs=tuple(job for job in run.jobs if job.config not in known)))
         return view
 
@@ -117,10 +130,11 @@ class History:
                 if (run.id, run.commit) in kept_runs
                 for part in run.configs.values()
             ]
-            rosters = {roster for part in parts for roster in (part.ran, part.skipped) if roster}
+            rosters = {roster for part in parts for roster in part.rosters}
             used = {each for part in parts for each in (part.durations, part.setup, part.sources) if each}
             used.update(rosters, Rosters(self._objects).pages(rosters))
             self._store.delete([*dropped, *self.damaged_runs])
+            self._store.delete(unused_marks(self._store))
             self._store.delete(set(self._store.names(OBJECTS)) - set(map(object_name, used)))
         self._summaries = None
         return len({(run.id, run.commit) for run in dropped.values()})
@@ -129,11 +143,8 @@ class History:
         return sorted({config for run in self.runs for config in run.configs})
 
     def timeline(self, config: str, without: Run | None = None) -> Timeline:
-        """``without`` keeps a recorded run from serving as its own evidence."""
-        runs = (
-            run for run in self.runs if not without or (run.id, run.commit) != (without.id, without.commit)
-        )
-        return Timeline(config, runs, self._objects)
+        """With ``without``, only the runs that can be evidence for that run."""
+        return Timeline(config, trunk_of(without, self.runs) if without else self.runs, self._objects)
 
     def durations(self, config: str) -> dict[str, list[float]]:
         """Per test, its seconds in each recent run, oldest first."""
@@ -150,7 +161,7 @@ def open_history(location: str | Path | None) -> History:
     """A folder (created by the first recording), a database URL, or with ``None`` an empty history."""
     if location is None:
         return History(Overlay(None))
-    if "://" in str(location):
+    if _MEANT_AS_URL.match(str(location)) and not os.path.isdir(location):
         from qtest.triage.history.database import DatabaseStore
 
         return History(DatabaseStore(str(location)))

@@ -1,7 +1,7 @@
 """The stored form of a trunk run: what did not pass, what ran, and how long it took."""
 
 import math
-from datetime import datetime
+from datetime import UTC, datetime
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -11,13 +11,14 @@ from qtest.triage.history.roster import add_roster
 from qtest.triage.incidents.evidence import State
 from qtest.triage.incidents.incident import Incident
 from qtest.triage.incidents.signature import Signature
-from qtest.triage.incidents.tally import Tally, tally
-from qtest.triage.model.results import Outcome
+from qtest.triage.incidents.tally import Tally, expected_failures, tally
+from qtest.triage.model.results import Outcome, still_fails
 from qtest.triage.model.run import FAILED, Run
 
-FORMAT = 1
+FORMAT = 2
 JOB = ""
 """Stands for the test id in a job's own failure."""
+_KEPT_TRIES = 8
 
 # A duration takes one byte: steps of 8% from a tenth of a millisecond to nine hours.
 _SHORTEST, _STEP = 1e-4, 1.08
@@ -25,12 +26,14 @@ SECONDS = [_SHORTEST * _STEP**code for code in range(256)]
 
 
 class Trouble(Struct, frozen=True, array_like=True, gc=False):
-    """A test that failed at least once. ``state`` is failed or flaky."""
+    """A test that failed at least once. ``state`` is failed or flaky. ``Sighting`` explains the rest."""
 
     state: State
     signatures: tuple[Signature, ...]
     failed_tries: int
     errors: int
+    tries: tuple[tuple[Signature, ...], ...] = ()
+    doubted: bool = False
 
 
 class ConfigSummary(Struct, frozen=True):
@@ -46,6 +49,15 @@ class ConfigSummary(Struct, frozen=True):
     """One index into ``SECONDS`` for each test of ``ran``."""
     setup: Digest | None = None
     sources: Digest | None = None
+    xfailed: Digest | None = None
+    """Those of ``ran`` that were expected failures. Version 1 did not tell them apart."""
+    shards: tuple[int, ...] = ()
+    """Those that gave their signal, out of ``shard_count``."""
+    shard_count: int = 0
+
+    @property
+    def rosters(self) -> list[str]:
+        return [each for each in (self.ran, self.skipped, self.xfailed) if each]
 
 
 class RunSummary(Struct, frozen=True):
@@ -56,16 +68,29 @@ class RunSummary(Struct, frozen=True):
     time: datetime | None
     configs: dict[str, ConfigSummary]
     recorded: datetime | None = None
-    """When it was stored. Not part of its identity."""
+    """Orders a run that names no time. Only version 1 holds it in the run's own file."""
+    branch: str = ""
+
+
+def time_of(summary: RunSummary) -> datetime:
+    """When the run happened, or else a time that places it in the order of recording."""
+    return summary.time or summary.recorded or datetime.min.replace(tzinfo=UTC)
 
 
 def _trouble(incidents: list[Incident]) -> Trouble:
-    tries = [signatures for incident in incidents for signatures in incident.signatures()]
+    tries = [tuple(each) for incident in incidents for each in incident.signatures()[-_KEPT_TRIES:]]
+    signatures = [each for errors in tries for each in errors]
+    has_numbers = any(each.measured or each.further or each.rest for each in signatures)
+    recovered = all(each.passed_on or not still_fails(each.tries) for each in incidents)
     return Trouble(
-        State.FLAKY if all(each.passed_on and not each.unreplayed for each in incidents) else State.FAILED,
-        tuple(dict.fromkeys(each for signatures in tries for each in signatures)),
-        max(len(incident.failed_tries) for incident in incidents),
-        max(map(len, tries)),
+        state=State.FLAKY if recovered and not any(each.polluters for each in incidents) else State.FAILED,
+        signatures=tuple(dict.fromkeys(each.shape for each in signatures)),
+        failed_tries=max(
+            sum(not each.extra for each in incident.failed_tries) or 1 for incident in incidents
+        ),
+        errors=max(map(len, tries)),
+        tries=tuple(tries) if has_numbers else (),
+        doubted=any(each.doubt or each.unreplayed for each in incidents),
     )
 
 
@@ -78,19 +103,22 @@ def _summarise_config(config: Tally, objects: NewObjects) -> ConfigSummary:
     for incident in config.incidents:
         if not (incident.is_infra or incident.unexplained):
             by_test.setdefault(incident.test or JOB, []).append(incident)
+    shards = [shard for each in config.latest if (shard := each.job.results.shard) and not each.hides_tests]
     summary = ConfigSummary(
         troubles={test: _trouble(by_test[test]) for test in sorted(by_test)},
         attempt=config.attempts[-1].job.attempt,
         complete=not any(
-            each.is_lost or (each.incident and each.incident.unexplained) for each in config.latest
+            each.hides_tests or any(own.unexplained for own in each.incidents) for each in config.latest
         ),
         green=all(each.job.conclusion == "success" for each in config.latest),
+        shards=tuple(sorted({shard.index for shard in shards})),
+        shard_count=max((shard.count for shard in shards), default=0),
     )
     if not config.has_roster:
         return summary
     results = config.results
     durations = results.passed | {
-        test: tries[-1].duration
+        test: next((each for each in reversed(tries) if not each.extra), tries[0]).duration
         for test, tries in results.tries.items()
         if any(attempt.outcome is not Outcome.SKIPPED for attempt in tries)
     }
@@ -99,6 +127,7 @@ def _summarise_config(config: Tally, objects: NewObjects) -> ConfigSummary:
         summary,
         ran=add_roster(ran, objects),
         skipped=add_roster(sorted(results.tries.keys() - durations.keys()), objects),
+        xfailed=add_roster(sorted(expected_failures(results)), objects),
         durations=objects.add(bytes(_duration_code(durations[test]) for test in ran)),
         setup=objects.add(dict(sorted(results.setup.items()))),
         sources=objects.add(dict(sorted(results.sources.items()))),
@@ -114,4 +143,4 @@ def summarise(run: Run) -> tuple[RunSummary, NewObjects]:
         if config.has_roster
         or any(not each.is_lost and each.job.conclusion in {"success", *FAILED} for each in config.attempts)
     }
-    return RunSummary(FORMAT, run.id, run.commit, run.base, run.time, configs), objects
+    return RunSummary(FORMAT, run.id, run.commit, run.base, run.time, configs, branch=run.branch), objects

@@ -3,6 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import islice, takewhile
+from operator import attrgetter
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -14,12 +16,16 @@ from qtest.triage.incidents.evidence import Sighting, State
 
 LONE_FAILURES = 3
 """Without retries a flake still shows: the same error, this often, each time between two passes."""
+NEARBY_RUNS = 10
 
 
 class Roster(Struct, frozen=True):
     ran: set[str]
     skipped: set[str]
     sources: dict[str, str]
+    failed: set[str]
+    xfailed: set[str] | None
+    """``None`` if the run was stored without telling them from passes."""
 
 
 class Timeline:
@@ -35,7 +41,10 @@ class Timeline:
                 by_run[summary.id, summary.commit].append(summary)
         self.runs = [parts[0] for parts in by_run.values()]
         self._parts = [
-            sorted((part.configs[config] for part in parts), key=lambda part: part.attempt)
+            sorted(
+                (part.configs[config] for part in sorted(parts, key=attrgetter("format"))),
+                key=attrgetter("attempt"),
+            )
             for parts in by_run.values()
         ]
         self._positions: dict[str, list[int]] = defaultdict(list)
@@ -79,7 +88,15 @@ class Timeline:
             if any(self._state_in(part, test) is State.PASSED for part in later)
             else trouble.state
         )
-        return Sighting(commit, state, trouble.signatures, trouble.failed_tries, trouble.errors)
+        return Sighting(
+            commit,
+            state,
+            trouble.signatures,
+            trouble.failed_tries,
+            trouble.errors,
+            trouble.tries,
+            trouble.doubted,
+        )
 
     def sighting(self, position: int, test: str) -> Sighting:
         """The test in one run. A failure is a flake if a later run of the same commit passed."""
@@ -97,6 +114,29 @@ class Timeline:
         """The last word of that commit's runs."""
         sightings = [self.sighting(position, test) for position in reversed(self._positions[commit])]
         return min(sightings, key=lambda seen: (seen.state is State.ABSENT, seen.state is State.SKIPPED))
+
+    def is_complete(self, commit: str) -> bool:
+        """Whether that commit's jobs and shards all gave their signal."""
+        parts = self._parts_of(commit)
+        shards = {index for part in parts for index in part.shards}
+        return any(part.complete for part in parts) and len(shards) >= max(p.shard_count for p in parts)
+
+    def lists_tests(self, commit: str) -> bool:
+        return any(part.ran for part in self._parts_of(commit))
+
+    def _parts_of(self, commit: str) -> list[ConfigSummary]:
+        return [part for position in self._positions[commit] for part in self._parts[position]]
+
+    def breakage(self, commit: str, test: str) -> tuple[Sighting, ...]:
+        """The runs in a row that failed, around the last one of a commit on which the test fails."""
+
+        def failing(positions: range) -> list[Sighting]:
+            nearby = (self.sighting(position, test) for position in islice(positions, NEARBY_RUNS))
+            ran = (seen for seen in nearby if seen.state not in (State.ABSENT, State.SKIPPED))
+            return list(takewhile(lambda seen: seen.state is State.FAILED, ran))
+
+        own = max(each for each in self._positions[commit] if self._in_run(each, test).state is State.FAILED)
+        return (*failing(range(own, -1, -1))[::-1], *failing(range(own + 1, len(self.runs))))
 
     def flakes(self, test: str) -> tuple[Sighting, ...]:
         sightings = {position: self.sighting(position, test) for position in self.troubled.get(test, ())}
@@ -129,23 +169,38 @@ class Timeline:
 
     def roster(self, commit: str) -> Roster:
         """The tests that reports listed on that commit."""
-        parts = [part for position in self._positions[commit] for part in self._parts[position]]
+        parts = self._parts_of(commit)
         ran = {test for part in parts if part.ran for test in self._rosters.tests(part.ran)}
         skipped = {test for part in parts if part.skipped for test in self._rosters.tests(part.skipped)}
         sources = self._objects.load((part.sources for part in parts if part.sources), dict[str, str])
-        return Roster(ran, skipped - ran, {owner: file for each in sources for owner, file in each.items()})
+        troubled = {test for part in parts for test in part.troubles} - {JOB}
+        xfailed = [part.xfailed for part in parts if part.xfailed]
+        return Roster(
+            ran=ran,
+            skipped=skipped - ran,
+            sources={owner: file for each in sources for owner, file in each.items()},
+            failed={test for test in troubled if self.on_commit(commit, test).state is State.FAILED},
+            xfailed={test for each in xfailed for test in self._rosters.tests(each)} if xfailed else None,
+        )
 
     def _recent(self, runs: int) -> Sequence[ConfigSummary]:
         return [part for parts in self._parts[-runs:] for part in parts]
 
-    def durations(self, runs: int) -> dict[str, list[float]]:
-        durations: dict[str, list[float]] = defaultdict(list)
-        for part in self._recent(runs):
+    def durations_in(self, position: int) -> dict[str, float]:
+        """The seconds of each test in one run."""
+        durations: dict[str, float] = {}
+        for part in self._parts[position]:
             if part.ran and part.durations:
                 tests, (codes,) = self._rosters.tests(part.ran), self._objects.load([part.durations], bytes)
                 if len(tests) == len(codes):  # They differ only if a file is damaged, which is reported.
-                    for test, code in zip(tests, codes, strict=True):
-                        durations[test].append(SECONDS[code])
+                    durations.update(zip(tests, map(SECONDS.__getitem__, codes), strict=True))
+        return durations
+
+    def durations(self, runs: int) -> dict[str, list[float]]:
+        durations: dict[str, list[float]] = defaultdict(list)
+        for position in range(len(self.runs))[-runs:]:
+            for test, seconds in self.durations_in(position).items():
+                durations[test].append(seconds)
         return dict(durations)
 
     def setup_costs(self, runs: int) -> dict[str, list[float]]:

@@ -23,18 +23,31 @@ class Sighting(Struct, frozen=True, gc=False):
     commit: str
     state: State
     signatures: tuple[Signature, ...] = ()
+    """The shapes of its errors."""
     failed_tries: int = 0
     errors: int = 0
     """The most errors in one try, which tells one more failed subtest from the known ones."""
+    tries: tuple[tuple[Signature, ...], ...] = ()
+    """The errors of each failed try with their numbers. Empty if they have none, or none were stored."""
+    doubted: bool = False
+    """It passed only in a try that may not have repeated the experiment."""
 
 
 class Trunk(Struct, frozen=True):
     base: Sighting | None = None
-    """On the base, or on the trunk run that stands in for it."""
-    stand_in_for: str = ""
-    """The base, if it has no run and an earlier one stands in."""
+    """On the base, or on the earlier trunk run that stands in for it."""
     no_base: str = "there is no history to compare with"
     """Why ``base`` is ``None``."""
+    stand_in_for: str = ""
+    """The base, if it has no run of this test."""
+    after: Sighting | None = None
+    """On the first trunk run after such a base."""
+    breakage: tuple[Sighting, ...] = ()
+    """If ``base`` failed: the runs around it that failed in a row, itself included, oldest first."""
     flakes: tuple[Sighting, ...] = ()
     runs: int = 0
-    """In how many trunk runs the test ran. Counted only if it has flaked."""
+    """In how many trunk runs the test ran. Counted only if it has flaked, there or here."""
+    lacks: bool = False
+    """The base listed all its tests, and neither it nor any other trunk run ran this one."""
+    former_id: str = ""
+    """The id by which trunk knows the test, if the change renames it."""

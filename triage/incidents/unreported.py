@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Sequence
+from functools import cached_property
+from itertools import chain
 
 from qtest.triage.model.findings import Cause, Explanation, Finding
 from qtest.triage.model.ids import bare_name, is_module, split
@@ -20,8 +22,8 @@ def _spelled_out(test: str) -> tuple[str, str]:
     return re.split(r"[./\\:]", owner.removesuffix(".py"))[-1], _SUBTEST.sub("", name)
 
 
-class _Known:
-    """The failures that are already accounted for."""
+class _Failures:
+    """The failures that some results hold."""
 
     def __init__(self, reports: Sequence[Results]) -> None:
         failed: list[tuple[str, Try]] = [
@@ -33,14 +35,15 @@ class _Known:
         ]
         errors = [error for _, attempt in failed for error in attempt.errors]
         errors += [error for results in reports for error in results.errors]
+        self.any_stand = any(each.errors or any(map(still_fails, each.tries.values())) for each in reports)
         self.names = {bare_name(test) for test, _ in failed}
         self._owners: dict[str, set[str]] = {}
         for owner, name in (_spelled_out(test) for test, _ in failed):
             self._owners.setdefault(name, set()).add(owner)
         self.beyond_python = any(".py" not in test for test, _ in failed)
         self.outcomes = {attempt.outcome for _, attempt in failed}
-        self.texts = [f"{error.message}\n{error.detail}" for error in errors]
-        self.texts += [attempt.output for _, attempt in failed]
+        texts = [f"{error.message}\n{error.detail}" for error in errors]
+        self._text = "\n".join([*texts, *(attempt.output for _, attempt in failed)])
 
     def has(self, test: str) -> bool:
         """Whether a test that a log names is one of these, however the log spells its file."""
@@ -54,8 +57,8 @@ class _Known:
         ending = finding.text.strip()[-_ECHO_LENGTH:].removeprefix("E ").strip()
         return (
             _ENDINGS.get(finding.cause) in self.outcomes
-            or any(ending in text for text in self.texts)
             or (finding.cause is Cause.TEST and self._may_be_meant_by(finding))
+            or ending in self._text
         )
 
     def _may_be_meant_by(self, finding: Finding) -> bool:
@@ -64,28 +67,37 @@ class _Known:
         return self.beyond_python or any(name in text for name in self.names)
 
 
-def _further_tests(logged: Results, reports: Sequence[Results]) -> Results:
-    known = _Known(reports)
-    tries = {
-        test: tries
-        for test, tries in logged.tries.items()
-        if not known.has(test) and (still_fails(tries) or not any(test in results for results in reports))
-    }
-    return Results(tries=tries, gaps=[] if any(reports) else logged.gaps, rerun_command=logged.rerun_command)
+class Reported:
+    """What some reports hold, indexed once for any number of logs."""
 
+    def __init__(self, reports: Sequence[Results]) -> None:
+        self._reports = reports
+        self._any_test = any(reports)
+        self._failures = _Failures(reports)
 
-def unreported(explanation: Explanation, reports: Sequence[Results]) -> Explanation:
-    """The explanation without the tests that ``reports`` hold, or the lines that failed tests account for."""
-    tests = Results() if explanation.tests is None else _further_tests(explanation.tests, reports)
-    everything = [*reports, tests]
-    best = explanation.best
-    findings = list(explanation.others)
-    if any(results.errors or any(map(still_fails, results.tries.values())) for results in everything):
-        known = _Known(everything)
-        # Where tests failed, the best line is theirs unless it is plainly of another kind.
-        if best and not best.generic and best.cause not in (Cause.TEST, Cause.OTHER):
+    @cached_property
+    def _tests(self) -> set[str]:
+        return {test for each in self._reports for test in chain(each.passed, each.tries)}
+
+    def _further_tests(self, logged: Results) -> Results:
+        tries = {
+            test: tries
+            for test, tries in logged.tries.items()
+            if not self._failures.has(test) and (still_fails(tries) or test not in self._tests)
+        }
+        gaps = [] if self._any_test else logged.gaps
+        return Results(tries=tries, gaps=gaps, rerun_command=logged.rerun_command)
+
+    def beyond(self, explanation: Explanation) -> Explanation:
+        """The explanation without the tests that are reported, or the lines that failed tests account for."""
+        tests = Results() if explanation.tests is None else self._further_tests(explanation.tests)
+        known = (self._failures, _Failures([tests]))
+        best, findings = explanation.best, list(explanation.others)
+        if any(failures.any_stand for failures in known):
+            # Where tests failed, the best line is theirs unless it is plainly of another kind.
+            if best and not best.generic and best.cause not in (Cause.TEST, Cause.OTHER):
+                findings.insert(0, best)
+            findings = [each for each in findings if not any(failures.echoed_by(each) for failures in known)]
+        elif best:
             findings.insert(0, best)
-        findings = [finding for finding in findings if not known.echoed_by(finding)]
-    elif best:
-        findings.insert(0, best)
-    return Explanation(findings[0] if findings else None, tuple(findings[1:]), tests, explanation.stopped)
+        return Explanation(findings[0] if findings else None, tuple(findings[1:]), tests, explanation.stopped)

@@ -4,6 +4,8 @@ import re
 import shlex
 from collections.abc import Sequence
 
+from qtest.triage.masking import MASK
+
 _CASE_SUFFIX = re.compile(r"\[.*| [(\[].*", re.DOTALL)
 _PLACEHOLDER = re.compile(r"\{(test|class|name)\}")
 
@@ -35,13 +37,21 @@ def reproduce(test: str, command: Sequence[str] = (), after: Sequence[str] = ())
     words = []
     for word in command:
         words += [_fill(word, each) for each in ((*after, test) if "{test}" in word else (test,))]
-    return shlex.join(words)
+    return shlex.join(words) + (f"  # {MASK} stands for a secret" if any(MASK in w for w in words) else "")
+
+
+def _selectable(test: str) -> str:
+    """The id, or the nearest that holds it if the runner would not know it."""
+    owner, name = split(test)
+    if MASK in test and ".py::" in test:
+        return _selectable(owner) if MASK in test.partition("[")[0] else test.partition("[")[0]
+    # unittest's reports name a subtest, which cannot be selected.
+    return f"{owner}::{bare_name(test)}" if ".py::" in test and "[" not in name else test
 
 
 def _fill(word: str, test: str) -> str:
     owner, name = split(test)
-    if ".py::" in test and "[" not in name:
-        test = f"{owner}::{bare_name(test)}"  # unittest's reports name a subtest, which cannot be selected.
+    test = _selectable(test)
     # An id is data: it must not turn into an option.
     parts = {"test": f"./{test}" if test.startswith(("-", "@")) else test, "class": owner, "name": name}
     return _PLACEHOLDER.sub(lambda found: parts[found[1]], word)

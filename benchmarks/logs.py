@@ -13,7 +13,7 @@ from typing import Any
 
 from benchmarks.figure import Figure, cost, data_folder
 from qtest.triage.logs import explain
-from qtest.triage.logs.lines import clean
+from qtest.triage.logs.lines import text_of
 from qtest.triage.logs.rules import builtin_rules, spellings
 from qtest.triage.model.findings import Cause, Finding
 
@@ -112,6 +112,6 @@ def _plain_re_speed(sample: bytes) -> float:
     ]
     lines = sample.split(b"\n")[:: max(1, len(sample) // PLAIN_RE_BYTES)]
     start = time.process_time()
-    for text in map(clean, lines):
+    for text in map(text_of, lines):
         any(has_text(text) and search(text) for has_text, search in rules)
     return sum(map(len, lines)) / 1e6 / (time.process_time() - start)

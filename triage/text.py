@@ -8,20 +8,38 @@ import re
 
 from qtest.triage.masking import MASK, mask, tagged
 
-ESCAPES = (
+_MARGIN = 2**16
+"""How far above its limit a huge text is first cut, to spare masking what nobody will see."""
+# Each pattern stands under its first character, since looking for that is far faster than a failed search.
+_ESCAPES = {
     # Colours and cursor moves, Jenkins's hidden notes, titles and links, and character sets.
-    r"\x1b(?:\[(?:8mha:[^\x1b\n]*|[0-?]*+[@-~])|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[()][A-Z0-9])"
-    # Colours whose escape character a pager or pytest's JUnit writer has spelled out.
-    r"|\^\[\[[0-9;]*[mK]|#x1B\[[0-9;]*[mK]"
-)
-_ESCAPES = re.compile(ESCAPES)
+    "\x1b": re.compile(
+        r"\x1b(?:\[(?:8mha:[^\x1b\n]*|[0-?]*+[@-~])|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[()][A-Z0-9])"
+    ),
+    # Colours whose escape character a pager or a JUnit writer has spelled out.
+    "^": re.compile(r"\^\[\[[0-9;]*[mK]"),
+    "#": re.compile(r"#x1B\[[0-9;]*[mK]"),
+}
 # Control characters, halves of surrogate pairs, and the marks that reorder text or break lines unseen.
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
+def strip_escapes(text: str) -> str:
+    for first, pattern in _ESCAPES.items():
+        if first in text:
+            text = pattern.sub("", text)
+    return text
+
+
+def without_controls(text: str) -> str:
+    return _UNPRINTABLE.sub("", text).replace("\r\n", "\n").replace("\r", "\n")
+
+
 def clean(text: str, limit: int | None = None) -> str:
     """Text that is safe to store and to show. Beyond ``limit`` characters, its middle is left out."""
-    text = mask(_UNPRINTABLE.sub("", _ESCAPES.sub("", text)).replace("\r\n", "\n").replace("\r", "\n"))
+    if limit is not None:
+        text = clip(text, limit + _MARGIN)
+    text = mask(without_controls(strip_escapes(text)))
     return text if limit is None else clip(text, limit)
 
 
@@ -35,7 +53,7 @@ def clip(text: str, limit: int) -> str:
 
 def clean_id(name: str) -> str:
     """A test's id or label without secrets. Names that differ only in a secret stay distinct."""
-    visible = _ESCAPES.sub("", name)
+    visible = strip_escapes(name)
     masked = mask(visible)
     if masked == visible:
         return name

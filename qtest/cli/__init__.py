@@ -53,7 +53,16 @@ class Commands(click.Group):
         except BrokenPipeError:
             raise  # click ends quietly when the reader of a pipe has gone.
         except (InputError, OSError) as error:
-            raise Refusal(str(error)) from error
+            raise Refusal(_cleaned(str(error))) from error
+        except click.ClickException as error:  # It may quote an argument, such as a database's URL.
+            error.message = _cleaned(error.message)
+            raise
+
+
+def _cleaned(message: str) -> str:
+    from qtest.triage.text import clean
+
+    return clean(message)
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})

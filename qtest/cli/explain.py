@@ -13,6 +13,7 @@ from qtest.triage.logs import explain
 from qtest.triage.logs.output import as_json, as_text, unreadable_as_json
 from qtest.triage.logs.rules import user_rules
 from qtest.triage.readers.inputs import Found
+from qtest.triage.text import clean
 
 
 @click.command()
@@ -44,7 +45,7 @@ def command(logs: tuple[Path, ...], output_format: str, passing: Path | None, st
     if not found.logs.keys() - found.unreadable.keys():
         raise InputError("\n".join(found.unreadable.values()) or f"{', '.join(map(str, logs))}: holds no log")
     for name, problem in found.unreadable.items():
-        click.echo(f"Error: {problem}", err=True)
+        click.echo(f"Error: {clean(problem)}", err=True)
         if output_format == "json":
             click.echo(unreadable_as_json(name, problem))
 

@@ -36,7 +36,8 @@ def test_json_has_one_object_for_each_log():
     a, b, c = rows("a.log", "b.log", "c.log").values()
     assert (a["line"], a["text"], a["cause"]) == (2, "a.c:1:1: error: bad", "build")
     assert (b["line"], b["text"], b["cause"]) == (None, None, "other")
-    assert c["tests"] == [{"test": "a.py::test_a", "tries": ["failed"], "message": "KeyError: 1"}]
+    place = {"line": 1, "context": c["context"], "context_start": 1}
+    assert c["tests"] == [{"test": "a.py::test_a", "tries": ["failed"], "message": "KeyError: 1", **place}]
     assert len(c["gaps"]) == 1
 
 

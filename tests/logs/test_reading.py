@@ -3,6 +3,7 @@ import tracemalloc
 
 import pytest
 
+from qtest.triage import files
 from qtest.triage.errors import InputError
 from qtest.triage.logs import explain, reading
 from qtest.triage.logs.lines import MAX_TEXT
@@ -37,6 +38,8 @@ def each_line(form):
         LOG.encode("utf-8-sig"),
         LOG.encode("utf-16"),
         gzip.compress(LOG.encode()),
+        gzip.compress(LOG.encode("utf-16")),
+        each_line("[default0]:[rank0]: {}"),
     ],
 )
 def test_the_form_of_a_log_changes_nothing(read, content):
@@ -95,6 +98,6 @@ def test_a_log_past_the_limit_is_refused_at_its_first_block(tmp_path):
 
 
 def test_gzip_padding_is_refused(read, monkeypatch):
-    monkeypatch.setattr(reading, "FREE_GZIP_BYTES", 1000)
+    monkeypatch.setattr(files, "FREE_GZIP_BYTES", 1000)
     with pytest.raises(InputError, match="more than the limit"):
         read(gzip.compress(bytes(2_000_000)))

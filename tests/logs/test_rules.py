@@ -5,7 +5,7 @@ import pytest
 
 from qtest.triage.config import Config
 from qtest.triage.errors import InputError
-from qtest.triage.logs.lines import clean
+from qtest.triage.logs.lines import text_of
 from qtest.triage.logs.rules import Rank, Role, builtin_rules, has_text
 from qtest.triage.logs.scanner import Scanner
 
@@ -18,7 +18,7 @@ def test_each_rule_wins_its_examples(rule):
     assert rule.examples
     assert rule.rank or rule.role
     for example in rule.examples:
-        text = clean(example.encode())
+        text = text_of(example.encode())
         found = frozenset(literal for literal in SCANNER.by_text if literal in f"\n{example}\n")
         says, marks = SCANNER.read(text, found)
         assert has_text(rule, example)

@@ -8,11 +8,12 @@ from functools import lru_cache
 from pathlib import Path
 
 from qtest.triage.config import Config
-from qtest.triage.logs.evidence import Evidence
+from qtest.triage.logs.evidence import Timeline
+from qtest.triage.logs.excerpts import counted_by_line_feeds
 from qtest.triage.logs.failed_tests import TEXTS, FailedTests
 from qtest.triage.logs.passing import without_usual
 from qtest.triage.logs.ranking import rank
-from qtest.triage.logs.reading import Literals, windows
+from qtest.triage.logs.reading import Literals, Log
 from qtest.triage.logs.rules import UserRule, user_rules
 from qtest.triage.logs.scanner import Scanner
 from qtest.triage.model.findings import Explanation
@@ -25,17 +26,23 @@ def explain(
 ) -> Explanation:
     """Read one log, plain or gzip. ``passing`` is a passing log of that job, ``step`` the failed step."""
     scanner, literals = _prepared(user_rules(config.rules))
-    evidence, tests = Evidence(scanner), FailedTests()
-    for window in windows(path):
+    timeline, tests = Timeline(scanner), FailedTests()
+    log = Log(path)
+    for window in log.windows():
         for line, found in window.lines_with(literals):
-            evidence.read(line, found)
+            timeline.read(line, found)
             tests.read(line, found)
         tests.read_passes(window)
-    hits, ledger = evidence.finish(window.last_line(), step), tests.finish()
+    hits, ledger = timeline.finish(window.last_line(), step), tests.finish()
     if passing:
         hits = without_usual(hits, passing)
     best, others = rank(hits, ledger)
-    return Explanation(best, others, ledger.results(), ledger.stopped)
+    results, lines = ledger.results(), ledger.lines()
+    if log.returns:
+        best = best and counted_by_line_feeds(best, log.returns)
+        others = tuple(counted_by_line_feeds(finding, log.returns) for finding in others)
+        lines = {test: counted_by_line_feeds(finding, log.returns) for test, finding in lines.items()}
+    return Explanation(best, others, results, ledger.stopped, lines)
 
 
 @lru_cache(1)

@@ -1,5 +1,6 @@
 """Follows a job through its steps and keeps a bounded number of the lines that look like failures."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -17,9 +18,12 @@ _KEPT_PER_END = 110
 _KEPT_PER_END_IF_DOUBTFUL = 15
 _PRUNE_AT = 2000
 _SURVIVAL_LINES = 25
+_BELOW_LINES = 40
 _HINT_LINES = 80
 _HINT_ANCHORS = 12
 _LAST_WORDS_LINES = 30
+_FAR_LINES = 100
+"""A program that prints this much after a plain error, and no stack, has gone on with its work."""
 _LAST_WORDS = Rule("last-words", rank=Rank.GUESS)
 
 
@@ -91,7 +95,7 @@ class Hit(Struct, eq=False):
         return max(0, self.step.end.number - self.line.number) if self.step.end else 0
 
 
-class Evidence:
+class Timeline:
     """Give ``read`` each line that holds a rule's text, in order, and then call ``finish``."""
 
     def __init__(self, scanner: Scanner) -> None:
@@ -136,8 +140,8 @@ class Evidence:
 
     def _add(self, line: Line, step: Step, rule: Rule) -> None:
         if rule.below:
-            line = next((later for later in islice(line.following(), 4) if later.has_words), line)
-        if rule.rank:
+            line = _below(line, rule)
+        if rule.rank and not (rule.unless and re.search(rule.unless, line.text)):
             self._hits.append(Hit(line.detached(), step, rule, rule.rank, rule.cause, step.name))
 
     def _follow(self, role: Role, name: str, line: Line) -> None:
@@ -203,11 +207,32 @@ class Evidence:
         near = [hit for hit in self._hits if hit.step is culprit and hit.distance <= _LAST_WORDS_LINES]
         if any(hit.is_totals or (hit.at_least(Rank.GUESS) and not hit.survived) for hit in near):
             return
+        if not any(hit.at_least(Rank.SUMMARY) for hit in near):
+            self._doubt_far_errors(culprit)
         taken = {hit.line.number for hit in near}
         for line in culprit.own(islice(culprit.end.preceding(), _LAST_WORDS_LINES)):
             if line.has_words and line.number not in taken and not self._scanner.is_chatter(line.text):
                 self._add(line, culprit, _LAST_WORDS)
                 return
+
+    def _doubt_far_errors(self, culprit: Step) -> None:
+        """Nothing near its end says why the step died, nor does an error that it long outlasted."""
+        if any(hit.step is culprit and hit.is_totals for hit in self._hits):
+            return
+        for hit in self._hits:
+            is_plain = hit.step is culprit and hit.rank is Rank.ERROR and hit.cause is Cause.OTHER
+            if is_plain and hit.distance > _FAR_LINES and not progress.only_details_follow(hit.line):
+                hit.rank = Rank.HINT
+
+
+def _below(heading: Line, rule: Rule) -> Line:
+    """The first line with words under a heading, or the heading itself if nothing stands under it."""
+    for line in islice(heading.following(), _BELOW_LINES if rule.skip else 4):
+        if rule.until and re.search(rule.until, line.text):
+            break
+        if line.has_words and not (rule.skip and re.search(rule.skip, line.text)):
+            return line
+    return heading
 
 
 def _pruned(hits: list[Hit]) -> list[Hit]:

@@ -31,6 +31,12 @@ _WRONG_REPOSITORY = re.compile(
     r"Repository not found|Confirm the import path|^package \S+: exit status|^go: "
 )
 """Hosts ask for credentials when a repository does not exist."""
+_WRONG_IMAGE = re.compile(
+    r"(?i)manifest unknown|manifest for|not ?found|access denied|does not exist|invalid reference"
+    r"|InvalidImageName|no such file|exec format error|no matching manifest|unknown flag"
+    r"|invalid (?:mount|volume)|\b(?:kubectl|helm|compose|docker run)\b"
+)
+"""The change named an image, a command or an option that does not exist, or the pod is the project's own."""
 _CURL = re.compile(r"curl: \((?!60)\d+\)")
 _SETUP_STEP = re.compile(
     r"(?i)\b(?:set[ -]?up|prepare|preparing|provision|initiali[sz]e|spin up|bootstrap)\b"
@@ -68,6 +74,8 @@ def _is_real_failure(hit: Hit) -> bool:
 def _holds(hit: Hit) -> bool:
     if hit.rule.needs == "setup":
         return _in_runner_setup(hit)
+    if hit.rule.needs == "image":
+        return not in_test(hit) and not any(map(_WRONG_IMAGE.search, hit.line.around(25, 10).values()))
     if hit.rank is Rank.DECISIVE:
         return True
     if _LOCAL.search(hit.line.text) or in_test(hit):

@@ -6,6 +6,8 @@ from itertools import takewhile
 
 from msgspec import Struct
 
+from qtest.triage.text import clean, without_controls
+
 MAX_TEXT = 1000
 """Characters of a line that patterns see. Bounding it is what keeps any pattern from running away."""
 
@@ -22,25 +24,24 @@ _PREFIX = re.compile(
         | \[?\d\d:\d\d:\d\d(?:\.\d+)?\]?
         | [A-Z][a-z]{2}\ [ \d]\d\ \d\d:\d\d:\d\d                             # ts
         | \#\d+\ \d+\.\d+                                                    # BuildKit
-        | \[rank\d+\]:                                                       # torchrun
         | [\w.-]{1,60}[-_]\d\ +\|                                            # Docker Compose
     )(?:\ |$)){0,3}
+    (?:\[(?:rank|default)\d+\]:){0,2}(?:(?<=:)\ )?                           # torchrun
     (?:\#\#\[error\])?                                                       # Rules find it by text.
     """,
     re.VERBOSE,
 )
-_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _PIECE = re.compile(rb"([^\r\n]*+)([\r\n])")
 
 
-def clean(raw: bytes) -> str:
+def text_of(raw: bytes) -> str:
     """The text without its timestamp. A long line keeps both ends, since causes tend to come last."""
     text = raw.decode("utf-8", "replace").rstrip()
     if prefix := _PREFIX.match(text):
         text = text[prefix.end() :]
     if len(text) > MAX_TEXT:
-        text = f"{text[: MAX_TEXT * 3 // 5]} … {text[-MAX_TEXT * 2 // 5 + 3 :]}"
-    return text if text.isprintable() else _CONTROLS.sub("", text)
+        return clean(text, MAX_TEXT)
+    return text if text.isprintable() else without_controls(text)
 
 
 class Line(Struct, gc=False):
@@ -66,7 +67,7 @@ class Line(Struct, gc=False):
         while piece := _PIECE.match(self.data, position):
             position = piece.end()
             if piece.start() > self.end:
-                yield Line(number, clean(piece[1]), self.data, *piece.span(1))
+                yield Line(number, text_of(piece[1]), self.data, *piece.span(1))
             number += piece[2] == b"\n"
 
     def preceding(self) -> Iterator["Line"]:
@@ -79,7 +80,7 @@ class Line(Struct, gc=False):
             if not start:  # The beginning of this line is no longer in memory.
                 return
             number -= data.startswith(b"\n", end)
-            yield Line(number, clean(data[start:end]), data, start, end)
+            yield Line(number, text_of(data[start:end]), data, start, end)
 
     def earlier_ending_in(self, text: str) -> Iterator["Line"]:
         """Those of the preceding lines that end so, found without decoding the rest."""
@@ -88,7 +89,7 @@ class Line(Struct, gc=False):
             end = found + len(ending) - 1
             number -= data.count(b"\n", end, start)
             start = data.rfind(b"\n", 0, end) + 1
-            yield Line(number, clean(data[start:end]), data, start, end)
+            yield Line(number, text_of(data[start:end]), data, start, end)
 
     def detached(self) -> "Line":
         """A copy that holds on to its near neighbours only, fit to be kept for the whole log."""

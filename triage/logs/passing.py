@@ -6,9 +6,9 @@ from pathlib import Path
 
 from qtest.triage.errors import InputError
 from qtest.triage.logs.evidence import Hit
-from qtest.triage.logs.reading import Literals, windows
+from qtest.triage.logs.reading import Literals, Log
 
-_VOLATILE = re.compile(r"\b[0-9a-f]{7,}\b|0x[0-9a-f]+|[1-9]\d*|\ufffd| … ")
+_VOLATILE = re.compile(r"\b[0-9a-f]{7,}\b|0x[0-9a-f]+|[1-9]\d*|\ufffd|…")
 _LITERAL_LENGTH = 40
 
 
@@ -21,7 +21,7 @@ def without_usual(hits: list[Hit], passing: Path) -> list[Hit]:
     literals = Literals(list(texts), lasting=False)
     # The passing log is a help only: damage to it must not cost the failed one its explanation.
     with suppress(InputError):
-        for window in windows(passing):
+        for window in Log(passing).windows():
             unusual.difference_update(_steady_parts(line.text) for line, _ in window.lines_with(literals))
     return [hit for hit in hits if hit.rule.role or _steady_parts(hit.line.text) in unusual]
 

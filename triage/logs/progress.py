@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from itertools import takewhile
+from itertools import islice, takewhile
 
 from qtest.triage.logs.lines import Line
 
@@ -28,6 +28,12 @@ def a_test_passes(after: Line, within: int) -> bool:
 
 def work_goes_on(after: Line, within: int) -> bool:
     return _any_line(lambda text: _TEST_PASSED.search(text) or _WORK_BEGINS.match(text), after, within)
+
+
+def only_details_follow(error: Line) -> bool:
+    """Whether what comes next is mostly indented, as a stack trace or a dump is."""
+    later = [line.text for line in islice(error.following(), 20) if line.text]
+    return 2 * sum(text[0].isspace() for text in later) > len(later)
 
 
 def changes_subject(download: Line, within: int) -> bool:

@@ -1,22 +1,26 @@
 """Chooses the line that explains a failure, and the further failures that it does not explain."""
 
 import re
+from itertools import pairwise
+
+from msgspec.structs import replace
 
 from qtest.triage.logs import infra, progress
 from qtest.triage.logs.evidence import Hit, Step
+from qtest.triage.logs.excerpts import finding_at
 from qtest.triage.logs.failed_tests.ledger import Ledger
 from qtest.triage.logs.rules import Rank
 from qtest.triage.logs.scoring import best_of
 from qtest.triage.model.findings import Cause, Finding
+from qtest.triage.text import clean
 
 MAX_OTHERS = 100
-CONTEXT_BEFORE = 6
-CONTEXT_AFTER = 8
 
 _HEADING_REACH = 80
 """Lines between a failed test's name and its error."""
 _HINT_REACH = 30
 """Further than this from the exit, a hint is too uncertain to be matched with another job's."""
+_BY_SIGNAL = re.compile(r"(?:code|status|with) (?:124|13[24679]|143)\b")
 _POINTS_AT_SOURCE = re.compile(r"\s*(?:-->|┌─|╭─\[?) ?\S+:\d+:\d+")
 
 
@@ -24,6 +28,7 @@ def rank(hits: list[Hit], ledger: Ledger) -> tuple[Finding | None, tuple[Finding
     """The best line and the independent others."""
     if ledger.all_passed_on_retry():
         hits = [hit for hit in hits if hit.line.number not in ledger.claimed]
+    hits = _without_preambles(hits)
     _promote_diagnostics(hits)
     _attribute_to_tests(hits, ledger)
     best = None if ledger.any_failed() else infra.blame(hits)
@@ -37,6 +42,17 @@ def rank(hits: list[Hit], ledger: Ledger) -> tuple[Finding | None, tuple[Finding
         line = others[MAX_OTHERS].line.number
         findings.append(Finding(line, "more failures follow than can be listed", Cause.OTHER, generic=True))
     return _finding(best), tuple(findings)
+
+
+def _without_preambles(hits: list[Hit]) -> list[Hit]:
+    """The first output of a failed hook stands for it only if no rule knows a failure in the rest."""
+    failures = [hit for hit in hits if hit.at_least(Rank.FAILURE)]
+    preambles = {
+        hit
+        for hit, later in pairwise(failures)
+        if hit.rule.until and not later.rule.until and later.step is hit.step
+    }
+    return [hit for hit in hits if hit not in preambles]
 
 
 def _promote_diagnostics(hits: list[Hit]) -> None:
@@ -89,7 +105,7 @@ def _others(best: Hit, hits: list[Hit]) -> list[Hit]:
         steps.setdefault(hit.step, []).append(hit)
     for step, own in steps.items():
         if step is best.step:
-            chosen += _last_word(best, own)
+            chosen += _last_word(best, own) + _death(best, own)
         elif step.failed and step.name and not step.cleanup:
             chosen += filter(None, [best_of(own)])
     distinct = {best.line.text.strip(): best}
@@ -109,15 +125,19 @@ def _last_word(best: Hit, hits: list[Hit]) -> list[Hit]:
     return [last] if is_new and not last.outlived and not last.rule.fetch else []
 
 
+def _death(best: Hit, hits: list[Hit]) -> list[Hit]:
+    """A signal that ends the step is no outcome of a failed test or check, however well those are known."""
+    if best.cause not in (Cause.TEST, Cause.LINT) or any(
+        hit.cause in (Cause.CRASH, Cause.TIMEOUT) for hit in hits
+    ):
+        return []
+    return [hit for hit in hits if hit.rank is Rank.EXIT and _BY_SIGNAL.search(hit.line.text)][-1:]
+
+
 def _finding(hit: Hit) -> Finding:
-    context = hit.line.around(CONTEXT_BEFORE, CONTEXT_AFTER)
-    return Finding(
-        line=hit.line.number,
-        text=hit.line.text.strip(),
-        cause=hit.cause,
-        context=tuple(context.values()),
-        context_start=min(context),
-        step=hit.step.name if hit.step.named_by_ci else hit.running,
+    return replace(
+        finding_at(hit.line, hit.cause),
+        step=clean(hit.step.name if hit.step.named_by_ci else hit.running),
         rule="" if hit.rank in (Rank.HINT, Rank.GUESS) else hit.rule.name,
         generic=not _is_specific(hit),
     )

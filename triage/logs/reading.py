@@ -1,30 +1,18 @@
 """Streams a log as windows of bytes without colours, so that memory does not grow with its size."""
 
-import codecs
-import gzip
-import re
-import zlib
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, pairwise
 from pathlib import Path
-from typing import IO, cast
 
+import webencodings
 from ahocorasick_rs import BytesAhoCorasick, Implementation
 
-from qtest.triage.errors import InputError
-from qtest.triage.logs.lines import Line, clean
+from qtest.triage.files import blocks
+from qtest.triage.logs.lines import Line, text_of
+from qtest.triage.text import strip_escapes
 
 MAX_BYTES = 4 * 2**30
-MAX_GZIP_RATIO = 600
-"""Logs shrink about twentyfold. Only padding comes near the format's limit of 1,030."""
-FREE_GZIP_BYTES = 256 * 2**20
 CHUNK_BYTES = 256 * 2**10
-
-_ESCAPES = re.compile(
-    rb"\x1b(?:\[(?:8mha:[^\x1b\n]*|[0-?]*+[@-~])|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[()][A-Z0-9])"
-)
-_PRINTED_ESCAPES = re.compile(rb"\^\[\[[0-9;]*[mK]")
 
 
 class Literals:
@@ -63,7 +51,7 @@ class Window:
                 previous, found = start, set()
                 start, end = pieces.rfind(b"\n", 0, stop - 1) + 1, pieces.find(b"\n", stop - 1)
                 number += self._chunk.count(b"\n", previous, start)
-                line = Line(number, clean(pieces[start:end]), self._data, offset + start, offset + end)
+                line = Line(number, text_of(pieces[start:end]), self._data, offset + start, offset + end)
             found.add(literals.texts[index])
         if line:
             yield line, frozenset(found)
@@ -74,54 +62,44 @@ class Window:
         return Line(self._first_number + self._chunk.count(b"\n", 1), "", self._data, end, end)
 
 
-def windows(path: Path) -> Iterator[Window]:
-    """At least one window, even of an empty file."""
-    before, number = b"\n", 1
-    for chunk, after in pairwise(chain(map(_without_escapes, _whole_lines(_blocks(path))), [b""])):
-        yield Window(before, chunk, after, number)
-        before, number = chunk or before, number + chunk.count(b"\n")
+class Log:
+    """A log file. If it begins with lines that end in a carriage return alone, ``returns`` counts them."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self.returns = 0
+
+    def windows(self) -> Iterator[Window]:
+        """At least one window, even of an empty file."""
+        before, number = b"\n", 1
+        for chunk, after in pairwise(chain(map(str.encode, self._chunks()), [b""])):
+            yield Window(before, chunk, after, number)
+            before, number = chunk or before, number + chunk.count(b"\n")
+
+    def _chunks(self) -> Iterator[str]:
+        texts, _ = webencodings.iter_decode(blocks(self._path, CHUNK_BYTES, MAX_BYTES), "utf-8")
+        fed = False
+        for chunk in map(strip_escapes, _whole_lines(texts)):
+            if "\r" in chunk:
+                chunk = chunk.replace("\r\n", "\n")
+            fed = fed or chunk.find("\n", 0, -1) >= 0
+            if not fed:
+                self.returns += chunk.count("\r")
+                fed, chunk = chunk.endswith("\n"), chunk.replace("\r", "\n")
+            yield chunk
 
 
-def _without_escapes(chunk: bytes) -> bytes:
-    # Looking for one byte is many times faster than a search that finds nothing.
-    if b"\x1b" in chunk:
-        chunk = _ESCAPES.sub(b"", chunk)
-    if b"^" in chunk:
-        chunk = _PRINTED_ESCAPES.sub(b"", chunk)
-    return chunk.replace(b"\r\n", b"\n") if b"\r" in chunk else chunk
-
-
-def _whole_lines(blocks: Iterator[bytes]) -> Iterator[bytes]:
+def _whole_lines(texts: Iterable[str]) -> Iterator[str]:
     """Chunks that end where a line does. A line longer than a block goes on as a new piece of it."""
-    rest = b""
-    for block in blocks:
-        cut = block.rfind(b"\n") + 1 or block.rfind(b"\r") + 1
+    rest = ""
+    for text in texts:
+        cut = text.rfind("\n") + 1 or text.rfind("\r") + 1
         if cut:
-            yield rest + block[:cut]
-            rest = block[cut:]
+            yield rest + text[:cut]
+            rest = text[cut:]
         elif len(rest) >= CHUNK_BYTES:
-            yield rest + b"\r"
-            rest = block
+            yield rest + "\r"
+            rest = text
         else:
-            rest += block
-    yield rest + b"\n" if rest else b""
-
-
-def _blocks(path: Path) -> Iterator[bytes]:
-    with path.open("rb") as file:
-        stream: IO[bytes] = file
-        stored, limit = path.stat().st_size, MAX_BYTES
-        if file.peek().startswith(b"\x1f\x8b"):
-            stream = cast(IO[bytes], gzip.GzipFile(fileobj=file))
-            limit = min(limit, max(FREE_GZIP_BYTES, stored * MAX_GZIP_RATIO))
-        elif file.peek().startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            stream = cast(IO[bytes], codecs.EncodedFile(file, "utf-8", "utf-16", "replace"))
-        size = 0
-        try:
-            for block in iter(partial(stream.read, CHUNK_BYTES), b""):
-                size += len(block)
-                if max(size, stored) > limit:
-                    raise InputError(f"{path}: holds more than the limit of {limit:,} bytes of log")
-                yield block
-        except (gzip.BadGzipFile, zlib.error, EOFError) as error:
-            raise InputError(f"{path}: not a readable gzip file: {error}") from error
+            rest += text
+    yield rest + "\n" if rest else ""

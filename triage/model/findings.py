@@ -46,3 +46,5 @@ class Explanation(Struct, frozen=True):
     """The failed tests that the log names, with any passes on retry. Never the full roster."""
     stopped: str = ""
     """Why the test runner stopped before it had run all its tests, if the log says that it did."""
+    lines: dict[str, Finding] = {}
+    """Per test of ``tests``: the line with its error, or else one that names it."""

@@ -3,6 +3,7 @@
 import re
 
 from qtest.triage.logs.failed_tests.cargo_output import Cargo
+from qtest.triage.logs.failed_tests.ginkgo_output import Ginkgo
 from qtest.triage.logs.failed_tests.go_output import GoTest
 from qtest.triage.logs.failed_tests.gtest_output import GoogleTest
 from qtest.triage.logs.failed_tests.ledger import Ledger
@@ -11,7 +12,7 @@ from qtest.triage.logs.failed_tests.unittest_output import Unittest
 from qtest.triage.logs.lines import Line
 from qtest.triage.logs.reading import Literals, Window
 
-_READERS = (Pytest, Unittest, GoogleTest, GoTest, Cargo)
+_READERS = (Pytest, Unittest, GoogleTest, GoTest, Ginkgo, Cargo)
 _RETRY_TEXTS = ("Retrying", "run-last-failure", "Repeating all tests", "Attempt ", "Rerunning", "Re-running")
 _RETRY = re.compile(
     r"^(?:Retrying|Re-?running)\b(?:.{0,40}\btests?\b|\W*$)|^run-last-failure: rerun"

@@ -25,6 +25,7 @@ class Cargo(Reader):
         if (progress := _PROGRESS.match(line.text)) and progress[2] == "FAILED":
             self.claim(line)
             self.note(progress[1])
+            self.locate(progress[1], line)
         elif line.text in ("successes:", "failures:"):
             self._among_passes = line.text == "successes:"
         elif (heading := _HEADING.match(line.text)) and not self._among_passes:
@@ -37,7 +38,10 @@ class Cargo(Reader):
         return progress[1] if progress and progress[2] == "ok" else None
 
     def _read_output(self, line: Line, test: str) -> None:
-        body = self.claim(line, until(_END, line.following()))
+        report = until(_END, line.following())
+        body = self.claim(line, report)
         panic = list(dropwhile(lambda text: not _PANIC.match(text), body))
         message = paragraph(text for text in panic or body if not text.startswith(_ADVICE))
-        self.note(test, self.ledger.error(_PANIC.sub("", message), body))
+        message = _PANIC.sub("", message)
+        self.note(test, self.ledger.error(message, body))
+        self.locate(test, line, report, message)

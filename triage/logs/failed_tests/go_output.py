@@ -3,6 +3,7 @@
 import re
 from itertools import dropwhile, islice
 
+from qtest.triage.logs.failed_tests.ginkgo_output import only_restates
 from qtest.triage.logs.failed_tests.reader import Reader, paragraph, until
 from qtest.triage.logs.lines import Line
 from qtest.triage.model.results import Error
@@ -25,13 +26,18 @@ class GoTest(Reader):
             self._read_failure(line, failure[1])
         elif package := _PACKAGE.match(line.text):
             self.failed = {f"{package[1]}::{test}": errors for test, errors in self.failed.items()}
+            self.lines = {f"{package[1]}::{test}": finding for test, finding in self.lines.items()}
             self.close(line, len(self.failed))
 
     def _read_failure(self, line: Line, test: str) -> None:
         self.claim(line)
-        body = self.claim(*_report(line, test))
+        if only_restates(line):
+            return
+        heading, report = _report(line, test)
+        body = self.claim(heading, report)
         message = paragraph(dropwhile(lambda text: not _MESSAGE.match(text), body))
         self.note(test, self.ledger.error(message, body) if message else None)
+        self.locate(test, line, report, message)
         parent = test.rpartition("/")[0]
         if self.failed.get(parent) == []:
             self.note(parent, Error("a subtest failed"))

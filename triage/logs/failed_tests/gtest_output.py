@@ -37,9 +37,12 @@ class GoogleTest(Reader):
         report = list(dropwhile(lambda earlier: not _FAILURE.search(earlier.text), above))
         body = [_CTEST.sub("", text, 1) if _CTEST.match(text) else text for text in self.claim(line, report)]
         self.note(test)
+        self.locate(test, line)
         if body and not self.failed.get(test):
             same_line = _FAILURE.split(body[0])[1:2]
-            self.note(test, self.ledger.error(paragraph(same_line + body[1:]), body))
+            message = paragraph(same_line + body[1:])
+            self.note(test, self.ledger.error(message, body))
+            self.locate(test, line, report, message)
 
 
 def _test(result: re.Match[str]) -> str:

@@ -5,8 +5,12 @@ from sys import maxsize
 
 from msgspec import Struct
 
+from qtest.triage.logs.excerpts import finding_at
 from qtest.triage.logs.failed_tests.ranges import Ranges
+from qtest.triage.logs.lines import Line
+from qtest.triage.model.findings import Cause, Finding
 from qtest.triage.model.results import Error, Outcome, Results, Try
+from qtest.triage.text import clean, clean_id
 
 MAX_FAILURES = 25_000
 MAX_DETAILED = 1_000
@@ -46,14 +50,30 @@ class Ledger:
         self._errors = 0
         self._tries = 0
         self._headlines: set[str] = set()
+        self._lines: dict[str, Finding] = {}
+        self._findings = 0
 
     def error(self, message: str, detail: Iterable[str] = (), where: str = "") -> Error:
         """An error cut to what the ledger can afford to keep."""
         self._errors += 1
-        kept = "\n".join(detail).strip("\n")[-MAX_DETAIL:] if self._errors <= MAX_DETAILED else ""
+        kept = clean("\n".join(detail).strip("\n"), MAX_DETAIL) if self._errors <= MAX_DETAILED else ""
         if kept:
             self._headlines.add(message.strip().partition("\n")[0])
-        return Error(message.strip()[:MAX_MESSAGE], kept, where)
+        return Error(clean(message.strip(), MAX_MESSAGE), kept, clean_id(where))
+
+    def finding(self, line: Line) -> Finding:
+        """A failed test's line, with its context for as long as the ledger can afford that."""
+        self._findings += 1
+        if self._findings > 3 * MAX_DETAILED:
+            return Finding(line.number, clean(line.text.strip()), Cause.TEST)
+        return finding_at(line, Cause.TEST)
+
+    def locate(self, test: str, finding: Finding) -> None:
+        if test in self._failed:
+            self._lines[test] = finding
+
+    def lines(self) -> dict[str, Finding]:
+        return {clean_id(test): finding for test, finding in self._lines.items()}
 
     def fail(self, test: str, attempt: Try) -> None:
         """A failure also voids any earlier pass on retry: what counts is how the test ended."""
@@ -128,7 +148,7 @@ class Ledger:
         if not (self._failed or self._gaps):
             return None
         tries = {
-            test: [*failed, Try(Outcome.PASSED)] if self._recovered(test) else failed
+            clean_id(test): [*failed, Try(Outcome.PASSED)] if self._recovered(test) else failed
             for test, failed in self._failed.items()
         }
         return Results(tries=tries, gaps=self._gaps)

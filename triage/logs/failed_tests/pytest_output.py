@@ -10,9 +10,11 @@ from typing import NamedTuple
 
 from qtest.triage.logs.failed_tests.ledger import MAX_MESSAGE, Ledger
 from qtest.triage.logs.failed_tests.pytest_sections import TITLE, first_file, guess_id, message_of, title_of
-from qtest.triage.logs.failed_tests.reader import MAX_MENTIONS, Reader, failed_try, raised, until
+from qtest.triage.logs.failed_tests.reader import MAX_MENTIONS, Reader, failed_try, line_with, raised, until
 from qtest.triage.logs.lines import Line
+from qtest.triage.model.findings import Finding
 from qtest.triage.model.results import Error
+from qtest.triage.text import clean, clean_id
 
 _ID = r"(?P<test>[^\s:\[(][^:\[(]*?(?::[\\/][^:\[]*?)?(?:\.\w+::[^\s\[]+(?:\[.*?\])?|\.py))"
 _WORD = (
@@ -47,6 +49,13 @@ class _Report(NamedTuple):
     outside_call: bool
 
 
+class _Section(NamedTuple):
+    error: Error
+    file: str
+    """That of its first frame."""
+    finding: Finding
+
+
 class _Session:
     """What one run of pytest has printed so far."""
 
@@ -56,11 +65,12 @@ class _Session:
         self.size = 0
         self.progress: dict[_Report, None] = {}
         self.summary: list[tuple[_Report, str]] = []
-        self.sections: defaultdict[tuple[str, bool], deque[tuple[Error, str]]] = defaultdict(deque)
-        """By title and whether it is outside the call: each error with the file of its first frame."""
+        self.sections: defaultdict[tuple[str, bool], deque[_Section]] = defaultdict(deque)
+        """By title and whether it is outside the call."""
         self.reruns: dict[str, str] = {}
         """The id of each title that a progress line showed being rerun."""
         self.summarised_reruns: list[str] = []
+        self.lines: dict[str, Finding] = {}
 
     def failures(self) -> list[tuple[str, Error]]:
         """Give each id the section with its title. Equal titles come in the order of their ids."""
@@ -69,15 +79,20 @@ class _Session:
         failures = []
         for (test, subtest, outside_call), message in reports:
             sections = self.sections.get((title_of(test, subtest), outside_call))
-            error = sections.popleft()[0] if sections else Error("")
-            failures.append((test, Error(error.message or message, error.detail, error.where or subtest)))
+            error = Error("")
+            if sections:
+                error, _, self.lines[test] = sections.popleft()
+            failures.append(
+                (test, Error(error.message or message, error.detail, error.where or clean_id(subtest)))
+            )
         ids = {title_of(test): test for test, _ in failures}
         for (title, _), sections in self.sections.items():
-            for error, file in sections:
+            for error, file, finding in sections:
                 test, subtest = guess_id(title, file)
                 if subtest or not file:
                     test = ids.setdefault(title_of(test), test)
-                failures.append((test, Error(error.message, error.detail, error.where or subtest)))
+                self.lines[test] = finding
+                failures.append((test, Error(error.message, error.detail, error.where or clean_id(subtest))))
         return failures
 
 
@@ -97,7 +112,7 @@ class Pytest(Reader):
     def read(self, line: Line) -> None:
         text = line.text.lstrip()
         if stopped := _STOPPED.match(text):
-            self.ledger.stopped = f"pytest stopped early ({stopped[1]})"
+            self.ledger.stopped = f"pytest stopped early ({clean(stopped[1])})"
         if totals := _TOTALS.match(text):
             self._end_section(line)
             self.close(line, sum(map(int, _COUNTS.findall(totals[1]))))
@@ -131,7 +146,7 @@ class Pytest(Reader):
             known = self.failed.get(test, [])
             repeats = error in known[-1:] or (known and _RESTATES_SUBTESTS.match(error.message))
             self.note(test, None if repeats else error)
-        self._named = len(failures)
+        self._named, self.lines = len(failures), session.lines
         if totals and counted <= self._named:
             # Every failure is accounted for, so a rerun test that is not among them has passed.
             for test in session.summarised_reruns:
@@ -144,10 +159,12 @@ class Pytest(Reader):
         self._session.size += 1
         self.claim(line)
         report = _Report(result["test"], result["subtest"] or "", result["word"] == "ERROR")
+        if result.re is _SUMMARY or report.test not in self._session.lines:
+            self._session.lines[report.test] = self.ledger.finding(line)
         if result["word"] == "RERUN":
             self._read_rerun(line, report.test, in_summary=result.re is _SUMMARY)
         elif result.re is _SUMMARY:
-            self._session.summary.append((report, (result["message"] or "")[:MAX_MESSAGE]))
+            self._session.summary.append((report, clean(result["message"] or "", MAX_MESSAGE)))
         else:
             self._session.progress[report] = None
 
@@ -176,11 +193,13 @@ class Pytest(Reader):
         session.size += 1
         session.open_section = line.number
         where = "collection" if title["collecting"] else title["phase"] or ""
-        error = self.ledger.error(message_of(body), body, where)
+        message = message_of(body)
+        error = self.ledger.error(message, body, where)
         if part in _RERUN_PARTS:
             self.ledger.describe(session.reruns.get(title["title"], ""), error)
         else:
-            session.sections[title["title"], bool(where)].append((error, first_file(body)))
+            finding = self.ledger.finding(line_with(message, report) or line)
+            session.sections[title["title"], bool(where)].append(_Section(error, first_file(body), finding))
 
     def _end_section(self, line: Line) -> None:
         """A section's captured output is the test's too."""

@@ -8,6 +8,7 @@ from typing import ClassVar
 
 from qtest.triage.logs.failed_tests.ledger import MAX_FAILURES, Ledger
 from qtest.triage.logs.lines import Line
+from qtest.triage.model.findings import Finding
 from qtest.triage.model.results import Error, Outcome, Try
 
 MAX_MENTIONS = 3 * MAX_FAILURES
@@ -31,6 +32,7 @@ class Reader(ABC):
     def __init__(self, ledger: Ledger) -> None:
         self.ledger = ledger
         self.failed: dict[str, list[Error]] = {}
+        self.lines: dict[str, Finding] = {}
         self._notes = 0
 
     @abstractmethod
@@ -47,6 +49,11 @@ class Reader(ABC):
         else:
             self.failed.setdefault(test, []).extend([error] if error else [])
 
+    def locate(self, test: str, heading: Line, report: Sequence[Line] = (), message: str = "") -> None:
+        """Note the line with a failed test's message. Without one, the first line that names it serves."""
+        if test in self.failed and (message or test not in self.lines):
+            self.lines[test] = self.ledger.finding(line_with(message, report) or heading)
+
     def named(self) -> int:
         """How many failures were named, counted as the framework's totals count them."""
         return sum(len(errors) or 1 for errors in self.failed.values())
@@ -61,8 +68,10 @@ class Reader(ABC):
                 )
         for test, errors in self.failed.items():
             self.ledger.fail(test, failed_try(errors))
+        for test, finding in self.lines.items():
+            self.ledger.locate(test, finding)
         self.ledger.end_session(list(self.failed), totals.number if totals else None)
-        self.failed = {}
+        self.failed, self.lines = {}, {}
 
     def claim(self, heading: Line, report: Sequence[Line] = ()) -> list[str]:
         """Note that these lines are about a failed test and nothing else, and give the report's text."""
@@ -79,16 +88,22 @@ def until(end: re.Pattern[str], lines: Iterable[Line]) -> list[Line]:
     )
 
 
+def line_with(message: str, report: Sequence[Line]) -> Line | None:
+    """The last line of the report that ends in the message's first."""
+    headline = message.strip().partition("\n")[0]
+    return (
+        next((line for line in reversed(report) if line.text.endswith(headline)), None) if headline else None
+    )
+
+
 def failed_try(errors: Sequence[Error]) -> Try:
     message = errors[0].message if errors else ""
-    outcome = (
-        Outcome.CRASHED
-        if _CRASHED.match(message)
-        else Outcome.TIMED_OUT
-        if _TIMED_OUT.match(message)
-        else None
-    )
-    return Try(outcome or Outcome.FAILED, errors=tuple(errors) or (Error(""),))
+    outcome = Outcome.FAILED
+    if _CRASHED.match(message):
+        outcome = Outcome.CRASHED
+    elif _TIMED_OUT.match(message):
+        outcome = Outcome.TIMED_OUT
+    return Try(outcome, errors=tuple(errors) or (Error(""),))
 
 
 def paragraph(lines: Iterable[str]) -> str:

@@ -30,13 +30,15 @@ class Unittest(Reader):
 
     def read(self, line: Line) -> None:
         if heading := _HEADING.match(line.text):
-            report = self.claim(line, until(_END, line.following()))
-            body = [text for text in report if not text.startswith("-" * 60)]
+            report = until(_END, line.following())
+            body = [text for text in self.claim(line, report) if not text.startswith("-" * 60)]
             message = raised(body) or paragraph(body) or line.text.partition(":")[0].capitalize()
             self.note(_test(heading), self.ledger.error(message, body, heading["subtest"] or ""))
+            self.locate(_test(heading), line, report, message)
         elif (progress := _PROGRESS.match(line.text)) and progress["word"] != "ok":
             self.claim(line)
             self.note(_test(progress))
+            self.locate(_test(progress), line)
         elif _TOTALS.match(line.text) and (line.text.startswith("FAILED") or _follows_count(line)):
             self.close(line, sum(map(int, _COUNTS.findall(line.text))))
 

@@ -78,12 +78,18 @@ class Rule(Struct, frozen=True, cache_hash=True, forbid_unknown_fields=True):
     role: Role | None = None
     below: bool = False
     """The line is a heading: the next one that has words is what explains."""
+    skip: str = ""
+    """With ``below``: the pattern of lines to pass over."""
+    until: str = ""
+    """With ``below``: the pattern of a line that is no longer under the heading."""
+    unless: str = ""
+    """With ``below``: the pattern of a line which shows that the heading is another tool's."""
     opens: bool = False
     """The line names a failed test, and the next error is that test's."""
     fetch: bool = False
     """Something could not be fetched. That is the change's fault unless the network failed just before."""
-    needs: Literal["", "remote", "repository", "setup"] = ""
-    """For ``infra``: it needs a remote host nearby, a repository that exists, or the runner's setup."""
+    needs: Literal["", "remote", "repository", "image", "setup"] = ""
+    """For ``infra``: a remote host nearby, a repository or image that exists, or the runner's setup."""
     examples: tuple[str, ...] = ()
 
     @property
@@ -153,6 +159,8 @@ def user_rules(tables: Iterable[dict[str, Any]]) -> tuple[UserRule, ...]:
 
 def _check(rule: UserRule) -> None:
     search = rule.compile()
+    if rule.skip or rule.until or rule.unless:
+        raise rule.refusal("`skip`, `until` and `unless` are for the built-in rules")
     if not rule.text and search(""):
         raise rule.refusal("it matches every line; give it a `text`, or a `pattern` that needs some")
     for example in rule.examples:

@@ -23,12 +23,11 @@ from benchmarks.kernel_faults.equivalent import is_equivalent
 from benchmarks.kernel_faults.faults import Fault, faults_for, named
 from qtest.catalog.operators import all_operators
 from qtest.defects import ENGINES, isolated
-from qtest.defects.isolation import Worker
 from qtest.operators import Operator
 from qtest.operators.axes import Axes
 from qtest.operators.census import Trace
 from qtest.operators.execution import execute
-from qtest.operators.judge import Judge
+from qtest.operators.judge import Judge, Kernels
 from qtest.operators.program import program
 
 
@@ -76,7 +75,7 @@ def first_catch(trial: Trial) -> str | None:
     """The first axis whose samples fail with the fault installed."""
     torch.backends.quantized.engine = trial.engine
     library = trial.fault.install(trial.engine)
-    with Worker(execute) as kernels:
+    with Kernels() as kernels:
         for axis in ("typical", "layouts", "values", "reuse", "invalid"):
             for operator in trial.operators:
                 axes = Axes(operator, seed=0)

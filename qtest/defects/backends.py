@@ -21,8 +21,13 @@ def current_backends() -> set[str]:
     """The names that apply to a call made now: the engine's, and that of the running test's backend."""
     import torch
 
-    names, backend = {ANY_BACKEND, torch.backends.quantized.engine}, state().backend
-    return names | {backend.name} if backend and backend.name not in ENGINES else names
+    return set(filter(None, [ANY_BACKEND, torch.backends.quantized.engine, vendor_backend()]))
+
+
+def vendor_backend() -> str | None:
+    """The name of the running test's backend, if that is not just one of torch's engines."""
+    backend = state().backend
+    return backend.name if backend and backend.name not in ENGINES else None
 
 
 def backend_named(name: str) -> Backend:

@@ -4,11 +4,14 @@ A fork inherits the loaded torch, its engine and every registered kernel in a fe
 fresh interpreter would take seconds and lose the last two.
 """
 
+import ctypes
 import faulthandler
+import gc
 import linecache
 import os
 import pickle
 import resource
+import select
 import signal
 import sys
 import traceback
@@ -21,6 +24,7 @@ Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 PATIENCE_SECONDS = 300
+OMP_PAUSE_SOFT = 1
 
 
 class Crashed(Exception):
@@ -68,10 +72,12 @@ class Worker(Generic[Task, Result]):
     def _until_crash(self, tasks: Sequence[Task]) -> Iterator[Result | Crashed]:
         self._child = self._child or self._fork()
         connection = self._child[1]
+        answered = select.poll()  # `Connection.poll` would build a selector for each answer.
+        answered.register(connection, select.POLLIN)
         try:
             connection.send(tasks)
             for _ in tasks:
-                if not connection.poll(self._patience):
+                if not answered.poll(self._patience * 1000):
                     self.retire()
                     yield Crashed("hang")
                     return
@@ -80,6 +86,7 @@ class Worker(Generic[Task, Result]):
             yield Crashed(self.retire())
 
     def _fork(self) -> tuple[int, Connection]:
+        _end_openmp_threads()
         ours, theirs = Pipe()
         pid = os.fork()
         if pid == 0:
@@ -102,13 +109,18 @@ class Worker(Generic[Task, Result]):
             os._exit(1)  # The parent's exit handlers and buffers are not ours to run.
 
 
+def _end_openmp_threads() -> None:
+    """Threads do not survive a fork, and a child would wait for them. They start again when needed."""
+    if pause := getattr(ctypes.CDLL(None), "omp_pause_resource_all", None):
+        pause(OMP_PAUSE_SOFT)
+
+
 def _settle_child() -> None:
     faulthandler.disable()
+    gc.freeze()  # A collection would write to every inherited object, and so copy its page.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if torch := sys.modules.get("torch"):
-        torch.set_num_threads(
-            1
-        )  # The parent's thread pool did not survive the fork, and would be waited for.
+        torch.set_num_threads(1)
 
 
 def isolated(function: Callable[[], Result]) -> Result:

@@ -1,11 +1,12 @@
 """The record of one known defect, and of one limit."""
 
+import fnmatch
 import inspect
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
-from fnmatch import fnmatchcase
+from functools import cached_property
 from typing import Any, Literal
 
 from qtest.defects.backends import ANY_BACKEND, check_backends
@@ -97,7 +98,11 @@ class Defect:
         return self.control_is_workaround or self.replays_workaround
 
     def concerns(self, operator: str) -> bool:
-        return any(fnmatchcase(operator, pattern) for pattern in self.operators)
+        return bool(self.operators and self._operator_pattern.match(operator))
+
+    @cached_property
+    def _operator_pattern(self) -> re.Pattern[str]:
+        return re.compile("|".join(map(fnmatch.translate, self.operators)))
 
     def is_in_release(self, version: str) -> bool:
         """Whether the record names this release of its project, such as ``2.14.1+cpu``, as affected."""

@@ -9,11 +9,10 @@ from importlib import import_module
 
 import torch
 
-from qtest.defects.backends import backend_named
+from qtest.defects.backends import backend_named, vendor_backend
 from qtest.defects.isolation import Crashed, Worker
 from qtest.defects.record import Defect
 from qtest.defects.symptoms import Failure, Mutates, Raises, Symptom, Wrong
-from qtest.generation.backends import Backend
 
 
 class Status(StrEnum):
@@ -23,42 +22,65 @@ class Status(StrEnum):
     UNAVAILABLE = "unavailable"
     """The engine, or a package that the replay needs, is not installed."""
     INCONCLUSIVE = "inconclusive"
-    """The control or the workaround fails, or the replay fails in a way that the record does not name."""
+    """The control fails, or the replay fails in a way that the record does not name."""
 
 
 @dataclass(frozen=True)
 class Finding:
+    """``workaround_failure`` is empty if the workaround helps, or has no test."""
+
     status: Status
     detail: str = ""
+    workaround_failure: str = ""
+
+
+Call = tuple[str, tuple[bool, ...]]
+"""A backend's name, and the arguments of the replay."""
+
+
+def replay(defect: Defect, backend_name: str) -> Finding:
+    return _findings(defect, (*dict.fromkeys([*defect.backends, backend_name]),), vendor_backend())[
+        backend_name
+    ]
 
 
 @cache
-def replay(defect: Defect, backend_name: str) -> Finding:
-    backend = backend_named(backend_name)
-    if reason := backend.missing():
-        return Finding(Status.UNAVAILABLE, reason)
-    if defect.needs:
-        try:
-            import_module(defect.needs)
-        except ModuleNotFoundError as error:
-            return Finding(Status.UNAVAILABLE, str(error))
-    # The trigger comes last, because it may damage the child.
-    calls = [(False,), (True, True), (True,)] if defect.replays_workaround else [(False,), (True,)]
-    with Worker(partial(_attempt, defect, backend)) as child:
-        answers = child.map(calls)
-    control, *workaround, failure = (
-        Failure.of(each) if isinstance(each, Crashed) else each for each in answers
-    )
-    if control:
+def _findings(defect: Defect, backends: tuple[str, ...], within: str | None) -> dict[str, Finding]:
+    """One child serves all the backends. It inherits the context of a vendor's backend that it is ``within``."""
+    findings = {}
+    with Worker(partial(_attempt, defect)) as child:
+        for name in backends:
+            reason = backend_named(name).missing() or _import_failure(defect.needs)
+            findings[name] = Finding(Status.UNAVAILABLE, reason) if reason else _find(defect, name, child)
+            if defect.corrupts:
+                child.retire()
+    return findings
+
+
+def _import_failure(module: str) -> str | None:
+    try:
+        if module:
+            import_module(module)
+    except ModuleNotFoundError as error:
+        return str(error)
+    return None
+
+
+def _find(defect: Defect, backend_name: str, child: Worker[Call, Failure | None]) -> Finding:
+    def attempt(*arguments: bool) -> Failure | None:
+        (answer,) = child.map([(backend_name, arguments)])
+        return Failure.of(answer) if isinstance(answer, Crashed) else answer
+
+    if control := attempt(False):
         if Raises("^ModuleNotFoundError").covers(control):
             return Finding(Status.UNAVAILABLE, control.message)
         return Finding(Status.INCONCLUSIVE, f"the control fails with {control}")
-    if any(workaround):
-        return Finding(Status.INCONCLUSIVE, f"the workaround fails with {workaround[0]}")
+    workaround = attempt(True, True) if defect.replays_workaround else None
+    failure = attempt(True)  # Last, because it may damage the child.
     if failure is None:
         return Finding(Status.ABSENT)
     if any(_resembles(failure, symptom) for symptom in defect.symptoms):
-        return Finding(Status.REPRODUCES, str(failure))
+        return Finding(Status.REPRODUCES, str(failure), str(workaround or ""))
     return Finding(Status.INCONCLUSIVE, f"another symptom: {failure}")
 
 
@@ -85,12 +107,13 @@ def _resembles(failure: Failure, symptom: Symptom) -> bool:
     )
 
 
-def _attempt(defect: Defect, backend: Backend, arguments: tuple[bool, ...]) -> Failure | None:
+def _attempt(defect: Defect, call: Call) -> Failure | None:
+    backend_name, arguments = call
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # Native code reports its troubles there.
     warnings.simplefilter("ignore")
     torch.default_generator.manual_seed(0)
     try:
-        with backend.activated():
+        with backend_named(backend_name).activated():
             defect.replay(*arguments)
     except Exception as error:
         return Failure.of(error)

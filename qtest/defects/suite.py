@@ -59,4 +59,6 @@ def check_record(defect: Defect, engine: str) -> None:
         raise AssertionError(
             f"{defect.id} is back in {defect.project} {version} on {engine}: {finding.detail}"
         )
+    if finding.workaround_failure:
+        raise AssertionError(f"the workaround of {defect.id} fails on {engine}: {finding.workaround_failure}")
     end_as_known([defect])

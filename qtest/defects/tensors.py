@@ -35,8 +35,12 @@ def counting(*shape: int) -> torch.Tensor:
 def assert_holds(tensor: torch.Tensor, expected: list[float]) -> None:
     """Requires these stored integers, or these values to three places, in row-major order."""
     values = (tensor.int_repr() if tensor.is_quantized else tensor).flatten().tolist()
-    if [round(value, 3) for value in values] != expected:
-        raise AssertionError(f"got {values}, expected {expected}")
+    assert_equal([round(value, 3) for value in values], expected)
+
+
+def assert_equal(actual: object, expected: object) -> None:
+    if actual != expected:
+        raise AssertionError(f"got {actual}, expected {expected}")
 
 
 @contextmanager

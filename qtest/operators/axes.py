@@ -16,19 +16,23 @@ from qtest.operators.tensors import Tensor
 
 # A record with more variants and axes has more combinations worth trying.
 MIXTURES_PER_POINT = 8
+# No power of two, so that the chunks end inside a vector.
+THREADS = 3
 
 
 class Axes:
     """The cases of one operator for one seed. A case depends on its name, not on the cases before it."""
 
     def __init__(self, operator: Operator, seed: int) -> None:
-        self._operator = operator
+        self.operator = operator
         self._seed = seed
         self._usual = Setting(operator.dtypes[0])
         draw = self._draw(self._usual, "typical")
         self.typical = Case(operator.name, "typical", operator.sample(draw), self._usual)
         self._layouts = (*UNUSUAL_LAYOUTS, *operator.also)
-        self._shapes = self._fitting(SHAPES) if "shape" in draw.consulted else ["typical"]
+        shapes = self._fitting(SHAPES) if "shape" in draw.consulted else ["typical"]
+        self.has_large_cases = "large" in shapes
+        self._shapes = [name for name in shapes if name != "large"]
         self._qparams = self._fitting(QPARAMS) if "qparams" in draw.consulted else ["ordinary"]
 
     def values(self) -> Iterator[Case]:
@@ -36,10 +40,12 @@ class Axes:
         points = self._points()
         yield self.typical
         yield from (self._case(*point) for point in points)
-        for dtype in self._operator.dtypes[1:]:
+        for dtype in self.operator.dtypes[1:]:
             yield self._case(Setting(dtype), {})
-        for (setting, options), dtype in zip(points, cycle(self._operator.dtypes[1:])):
+        for (setting, options), dtype in zip(points, cycle(self.operator.dtypes[1:])):
             yield self._case(replace(setting, dtype=dtype), options)
+        if self.has_large_cases:
+            yield self._case(replace(self._usual, shape="large"), {})
 
     def layouts(self) -> Iterator[Case]:
         """Each layout of each tensor alone and of all together; then each variant and shape in one layout.
@@ -53,16 +59,23 @@ class Axes:
         )
         yield from {case.name: case for case in laid_out if case}.values()
         points = self._points(qparams=False)
-        points[:0] = [(Setting(dtype), {}) for dtype in self._operator.dtypes[1:]]
+        points[:0] = [(Setting(dtype), {}) for dtype in self.operator.dtypes[1:]]
         for point, fallback in zip(points, cycle(("transposed", "strided"))):
-            case = self._case(*point)
-            order = ("channels_last", "channels_last_3d", fallback, "strided")
-            if found := next(filter(None, (self._laid_out(case, layout) for layout in order)), None):
+            if found := self._in_other_layout(self._case(*point), fallback):
                 yield found
+
+    def threads(self) -> Iterator[Case]:
+        """Large samples on several threads: each dtype, and each variant, contiguous and in another layout."""
+        large = replace(self._usual, shape="large")
+        cases = [self._case(replace(large, dtype=dtype), {}) for dtype in self.operator.dtypes]
+        cases += [self._case(large, options) for options in self.operator.variants]
+        for case in cases:
+            for each in filter(None, (case, self._in_other_layout(case, "transposed"))):
+                yield replace(each, name=f"{each.name}, {THREADS} threads", threads=THREADS)
 
     def reuse(self) -> Iterator[Case]:
         """The typical call, after another call has used the same prepared objects."""
-        operator, case = self._operator, self.typical
+        operator, case = self.operator, self.typical
         prepared = set(re.findall(r"\w+", operator.prepare))
         other = self._case(self._usual, {}, "other").arguments
         free = {name: value for name, value in other.items() if name not in prepared}
@@ -77,7 +90,7 @@ class Axes:
             yield replace(case, name=f"after {name}", earlier=call)
 
     def invalid(self) -> Iterator[Case]:
-        for name, spoil in self._operator.invalid.items():
+        for name, spoil in self.operator.invalid.items():
             changes = spoil(self.typical.arguments) if callable(spoil) else spoil
             arguments = {**self.typical.arguments, **changes}
             yield replace(self.typical, name=f"invalid: {name}", arguments=arguments, invalid=name)
@@ -86,8 +99,8 @@ class Axes:
         """Random points on all the axes at once, for faults that need several conditions."""
         pick = self._draw(self._usual, "mixtures").choice
         for number in range(MIXTURES_PER_POINT * (len(self._points()) + 1)):
-            setting = Setting(pick(*self._operator.dtypes), pick(*self._shapes), pick(*self._qparams))
-            case = self._case(setting, pick({}, *self._operator.variants), f"mixture {number}")
+            setting = Setting(pick(*self.operator.dtypes), pick(*self._shapes), pick(*self._qparams))
+            case = self._case(setting, pick({}, *self.operator.variants), f"mixture {number}")
             for name in case.arguments:
                 case = self._laid_out(case, pick("contiguous", *self._layouts), [name]) or case
             yield case
@@ -97,10 +110,10 @@ class Axes:
         settings = [replace(self._usual, shape=name) for name in self._shapes]
         settings += [replace(self._usual, qparams=name) for name in self._qparams if qparams]
         moved: list[tuple[Setting, Arguments]] = [(each, {}) for each in settings if each != self._usual]
-        return [(self._usual, options) for options in self._operator.variants] + moved
+        return [(self._usual, options) for options in self.operator.variants] + moved
 
     def _fitting(self, names: Arguments) -> list[str]:
-        return [name for name in names if name not in self._operator.without]
+        return [name for name in names if name not in self.operator.without]
 
     def _draw(self, setting: Setting, name: str) -> Draw:
         return Draw(np.random.default_rng([self._seed, zlib.crc32(name.encode())]), setting)
@@ -111,12 +124,16 @@ class Axes:
             f"{key}={getattr(value, '__name__', value)}" for key, value in (*options.items(), *moves.items())
         ]
         name = ", ".join(filter(None, [label, *words]))
-        arguments = self._operator.sample(self._draw(setting, name), **options)
-        return Case(self._operator.name, name, arguments, setting, options)
+        arguments = self.operator.sample(self._draw(setting, name), **options)
+        return Case(self.operator.name, name, arguments, setting, options)
+
+    def _in_other_layout(self, case: Case, fallback: str) -> Case | None:
+        order = ("channels_last", "channels_last_3d", fallback, "strided")
+        return next(filter(None, (self._laid_out(case, layout) for layout in order)), None)
 
     def _laid_out(self, case: Case, layout: str, names: list[str] | None = None) -> Case | None:
         """The case with the named tensors, or all, in that layout; None if it fits none of them."""
-        without = self._operator.without
+        without = self.operator.without
         changed = {
             name: _in_layout(case[name], layout)
             for name in names or case.arguments

@@ -8,7 +8,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from qtest.defects import Wrong
-from qtest.defects.isolation import Worker
 from qtest.defects.symptoms import Symptom
 from qtest.operators.axes import Axes
 from qtest.operators.excuses import Excuses
@@ -52,7 +51,7 @@ def _is_quantized(value: Any) -> bool:
 def reached(operators: Iterable[Operator]) -> set[str]:
     """The overloads behind one sample of each record that the current engine gets right."""
     engine, trace = torch.backends.quantized.engine, Trace()
-    with Worker(execute) as kernels:
+    with Kernels() as kernels:
         for operator in operators:
             if operator.name in trace.called or not (
                 operator.name.startswith(NAMESPACES) and operator.is_on(engine)

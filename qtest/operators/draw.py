@@ -1,5 +1,6 @@
 """Draws a sample's shapes, tensors and quantization parameters as the axis under test asks for them."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,7 +24,10 @@ SHAPES = {
     "whole_vectors": (2, 64, 1, 2, 4),
     "above_vector": (2, 67, 2, 1, 3),
     "long_rows": (1, 2, 1, 2, 131),
+    "large": (2, 19, 3, 5, 7),
 }
+# Kernels split their work into chunks from this many elements on. The "large" batch grows to exceed it.
+PARALLEL_GRAIN = 32_768
 
 
 @dataclass(frozen=True)
@@ -107,8 +111,15 @@ class Draw:
         self.consulted.add("shape")
         batch, channels, *spatial = SHAPES[self.setting.shape]
         if ndim == 1:
-            return (batch * channels * spatial[-1],)
-        return (batch, channels, *(max(size, least) for size in spatial[len(spatial) + 2 - ndim :]))
+            first, rest = batch * channels * spatial[-1], []
+        else:
+            first, rest = (
+                batch,
+                [channels, *(max(size, least) for size in spatial[len(spatial) + 2 - ndim :])],
+            )
+        if self.setting.shape == "large":
+            first = PARALLEL_GRAIN // math.prod(rest) + 3
+        return (first, *rest)
 
     def quantized(
         self, shape: Shape, dtype: str | None = None, *, axis: int | None = None, span: float = 8.0

@@ -1,7 +1,10 @@
 """The limits and defects that an operator's cases trigger, and the results that they predict."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
+
+import numpy as np
 
 from qtest.defects import Defect, Limit, Wrong, catalog, find_excuse
 from qtest.defects.backends import current_backends
@@ -29,9 +32,9 @@ class Excuses:
         return any(defect.corrupts and defect.when and defect.when(case) for defect in self._defects)
 
     def find(self, fault: Fault) -> Limit | Defect | None:
-        return find_excuse(fault.failure, self._triggered(fault.case), partial(self._comes_true, fault))
+        return find_excuse(fault.failure, self.triggered(fault.case), partial(self._comes_true, fault))
 
-    def _triggered(self, case: Case) -> Iterator[tuple[Limit | Defect, Symptom]]:
+    def triggered(self, case: Case) -> Iterator[tuple[Limit | Defect, Symptom]]:
         for limit in self._limits:
             if limit.when(case):
                 yield limit, limit.symptom
@@ -39,12 +42,13 @@ class Excuses:
             if defect.when and defect.when(case):
                 yield from ((defect, symptom) for symptom in defect.symptoms)
 
+    @np.errstate(all="ignore")  # Misread memory holds any number.
     def _comes_true(self, fault: Fault, predictions: Sequence[Wrong]) -> bool:
         reference, arguments = self._operator.reference, dict(fault.case.arguments)
         for prediction in predictions:
             reference = prediction.like or reference
             arguments |= prediction.as_if(fault.case) if prediction.as_if else {}
-        expected = reference(**arguments)
+        expected, as_seen = reference(**arguments), replace(fault.case, arguments=arguments)
         for prediction in predictions:
-            expected = prediction.amend(expected, fault.case) if prediction.amend else expected
+            expected = prediction.amend(expected, as_seen) if prediction.amend else expected
         return compare(fault.result, expected) is None

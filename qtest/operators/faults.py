@@ -23,11 +23,18 @@ class Fault:
     result: Any = None
 
 
+def expected_of(operator: Operator, case: Case) -> Any:
+    return Refused() if case.invalid else operator.reference(**case.arguments)
+
+
 def faults_of(operator: Operator, case: Case, outcome: Outcome) -> list[Fault]:
+    return faults_against(case, expected_of(operator, case), outcome)
+
+
+def faults_against(case: Case, expected: Any, outcome: Outcome) -> list[Fault]:
     """A wrong result and a changed input are separate faults, so that excusing one leaves the other."""
     if isinstance(outcome, Crashed):
         return [Fault(case, Failure(Crashes, str(outcome)))]
-    expected = Refused() if case.invalid else operator.reference(**case.arguments)
     if isinstance(outcome, Raised):
         as_expected = outcome.refused and isinstance(expected, Refused)
         return [] if as_expected else [Fault(case, Failure(Raises, outcome.message))]

@@ -1,18 +1,48 @@
-"""Runs the cases of one operator on one engine, and sorts what fails into known and new."""
+"""Runs the cases of one operator on the current backend, and sorts what fails into known and new."""
 
+import pickle
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
-from qtest.defects import Defect, Limit
+from qtest.defects import Crashed, Defect, Limit
 from qtest.defects.isolation import Worker
 from qtest.operators.excuses import Excuses
-from qtest.operators.execution import Raised, Returned
-from qtest.operators.faults import Fault, faults_of
-from qtest.operators.program import Program, program
+from qtest.operators.execution import execute
+from qtest.operators.faults import Fault, expected_of, faults_against
+from qtest.operators.program import program
 from qtest.operators.record import Case, Operator
 
-Kernels = Worker[Program, Returned | Raised]
 Findings = list[tuple[Fault, Limit | Defect | None]]
+
+
+class Kernels(Worker[bytes, bytes]):
+    """A child that runs programs on the backend that was current at its fork. Both ways go as pickles."""
+
+    def __init__(self) -> None:
+        super().__init__(lambda request: pickle.dumps(execute(pickle.loads(request))))
+
+
+class PreparedCase:
+    """A case with its program and reference. Backends that answer with the same bytes share a comparison."""
+
+    def __init__(self, operator: Operator, case: Case) -> None:
+        self.case = case
+        self.request = pickle.dumps(program(operator, case))
+        self._operator = operator
+        self._faults: dict[bytes, list[Fault]] = {}
+
+    def faults(self, answer: bytes | Crashed) -> list[Fault]:
+        if isinstance(answer, Crashed):
+            return faults_against(self.case, None, answer)
+        if answer not in self._faults:
+            self._faults[answer] = faults_against(self.case, self._expected, pickle.loads(answer))
+        return self._faults[answer]
+
+    @cached_property
+    def _expected(self) -> Any:
+        return expected_of(self._operator, self.case)
 
 
 @dataclass
@@ -20,8 +50,8 @@ class Verdict:
     """Every case is in at least one of these lists, and in ``passed`` only if it is in no other."""
 
     passed: list[Case] = field(default_factory=list)
-    limited: list[tuple[Case, Limit]] = field(default_factory=list)
-    known: list[tuple[Case, Defect]] = field(default_factory=list)
+    limited: list[tuple[Fault, Limit]] = field(default_factory=list)
+    known: list[tuple[Fault, Defect]] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
 
     def add(self, case: Case, findings: Findings) -> None:
@@ -29,15 +59,15 @@ class Verdict:
             self.passed.append(case)
         for fault, excuse in findings:
             if isinstance(excuse, Defect):
-                self.known.append((case, excuse))
+                self.known.append((fault, excuse))
             elif excuse:
-                self.limited.append((case, excuse))
+                self.limited.append((fault, excuse))
             else:
                 self.faults.append(fault)
 
 
 class Judge:
-    """``kernels`` is a worker for `execute`, whose children are forked while the backend is current."""
+    """The children of ``kernels`` must be forked on the current backend."""
 
     def __init__(self, operator: Operator, kernels: Kernels) -> None:
         self._operator = operator
@@ -45,27 +75,30 @@ class Judge:
         self._excuses = Excuses(operator)
 
     def judge(self, cases: Iterable[Case]) -> Verdict:
-        safe: list[Case] = []
-        corrupting: list[Case] = []
-        for case in cases:
-            (corrupting if self._excuses.may_corrupt_memory(case) else safe).append(case)
+        return self.judge_prepared(PreparedCase(self._operator, case) for case in cases)
+
+    def judge_prepared(self, cases: Iterable[PreparedCase]) -> Verdict:
+        safe: list[PreparedCase] = []
+        corrupting: list[PreparedCase] = []
+        for each in cases:
+            (corrupting if self._excuses.may_corrupt_memory(each.case) else safe).append(each)
         verdict = Verdict()
-        for case, findings in zip(
+        for each, findings in zip(
             safe + corrupting, self._run(safe) + self._run_last(corrupting), strict=True
         ):
-            verdict.add(case, findings)
+            verdict.add(each.case, findings)
         if verdict.faults:
             self._kernels.retire()  # Whatever went wrong may have damaged the child's memory.
         return verdict
 
-    def _run(self, cases: list[Case]) -> list[Findings]:
-        outcomes = self._kernels.map([program(self._operator, case) for case in cases])
+    def _run(self, cases: list[PreparedCase]) -> list[Findings]:
+        answers = self._kernels.map([each.request for each in cases])
         return [
-            [(fault, self._excuses.find(fault)) for fault in faults_of(self._operator, case, outcome)]
-            for case, outcome in zip(cases, outcomes, strict=True)
+            [(fault, self._excuses.find(fault)) for fault in each.faults(answer)]
+            for each, answer in zip(cases, answers, strict=True)
         ]
 
-    def _run_last(self, cases: list[Case]) -> list[Findings]:
+    def _run_last(self, cases: list[PreparedCase]) -> list[Findings]:
         """Runs cases that corrupt memory, and ends their child. One that fails anew is retried alone."""
         together = self._run(cases)
         if cases:

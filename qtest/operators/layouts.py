@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from qtest.operators.tensors import Array, Quantized, Tensor
 
@@ -89,5 +90,22 @@ def read_as_dense(tensor: Tensor) -> Tensor:
     """What a kernel sees if it takes the memory of a scattered tensor for a contiguous one."""
     if not is_scattered(tensor):
         return tensor
-    memory = LAYOUTS[tensor.layout].store(tensor.values).ravel()
-    return replace(tensor, values=memory[: tensor.values.size].reshape(tensor.shape))
+    return replace(tensor, values=memory_of(tensor)[: tensor.values.size].reshape(tensor.shape))
+
+
+def memory_of(tensor: Tensor) -> Array:
+    """The elements as they lie in memory from the tensor's first on, gaps included."""
+    if tensor.layout.startswith("channels_last"):
+        return np.moveaxis(tensor.values, 1, -1).ravel()
+    return (LAYOUTS[tensor.layout].store(tensor.values) if is_scattered(tensor) else tensor.values).ravel()
+
+
+def written_as_dense(values: Array, target: Tensor, untouched: ArrayLike) -> Array:
+    """What ``target`` shows once a kernel has filled the start of its memory with ``values``."""
+    order = np.arange(target.values.size)
+    if target.layout == "strided":
+        places = 2 * order
+    else:
+        places = np.argsort(memory_of(replace(target, values=order.reshape(target.shape))))
+    places = places.reshape(target.shape)
+    return np.where(places < order.size, np.ravel(values).take(places, mode="clip"), untouched)

@@ -57,7 +57,7 @@ def script(operator: Operator, case: Case, engine: str, assertion: str, device: 
 
 
 def _body(operator: Operator, case: Case, literal: Literal) -> str:
-    lines = [operator.prepare]
+    lines = [f"torch.set_num_threads({case.threads})" if case.threads > 1 else "", operator.prepare]
     if case.earlier:
         changed = {*case.earlier.arguments, *operator.writes}
         restored = {name: value for name, value in case.arguments.items() if name in changed}

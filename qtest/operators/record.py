@@ -38,6 +38,7 @@ class Case:
     options: Arguments = field(default_factory=dict)
     earlier: Earlier | None = None
     invalid: str = ""
+    threads: int = 1
 
     def __getitem__(self, name: str) -> Any:
         return self.arguments[name]

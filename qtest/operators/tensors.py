@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ Array = NDArray[Any]
 STORAGE = {"quint8": "uint8", "qint8": "int8", "qint32": "int32"}
 
 
+@cache
 def limits(dtype: str) -> tuple[int, int]:
     """The lowest and highest integer of a quantized or integer dtype."""
     info = np.iinfo(STORAGE.get(dtype, dtype))

@@ -1,16 +1,18 @@
 """Holds the operator records to the dispatcher's own list."""
 
-from importlib import import_module
+import re
+from pathlib import Path
 
 from qtest import instantiate_backend_tests
 from qtest.catalog.operators import all_operators, families
+from qtest.defects import ENGINES
 from qtest.operators.census import NAMESPACES, listed, reached
 
 # The other engines have no float16 packing. An operator with a record says such things in `backends`.
 PACKED_BY_FBGEMM_ALONE = {"quantized::linear_prepack_fp16", "quantized::make_quantized_cell_params_fp16"}
 
 
-@instantiate_backend_tests(only_for=("x86", "fbgemm", "qnnpack", "onednn"))
+@instantiate_backend_tests(only_for=ENGINES)
 class TestCensus:
     def test_every_listed_operator_is_called_and_checked(self, backend):
         operators = all_operators()
@@ -23,5 +25,5 @@ class TestCensus:
 
 
 def test_every_family_has_a_suite():
-    for family in families():
-        import_module(f"{__package__}.test_{family}")
+    sources = "".join(path.read_text("utf-8") for path in Path(__file__).parent.glob("test_*.py"))
+    assert [family for family in families() if not re.search(rf"\b{family}\.[A-Z]", sources)] == []

@@ -1,7 +1,6 @@
 """The operators that have CUDA kernels, against the same references as on the CPU."""
 
 import pytest
-import torch
 
 import qtest
 from qtest import parametrize
@@ -23,7 +22,4 @@ class TestCuda:
     def test_values(self, operator, backend, kernels):
         qtest.label(op=operator.name)
         if faults := faults_on(kernels, operator, int(qtest.rng().integers(2**63))):
-            engine = torch.backends.quantized.engine
-            pytest.fail(
-                failure_message(operator, backend.name, engine, faults, backend.device), pytrace=False
-            )
+            pytest.fail(failure_message(operator, backend, faults), pytrace=False)

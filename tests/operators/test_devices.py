@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from qtest import Backend
 from qtest.catalog.cuda import cuda_records
 from qtest.catalog.operators.activation import RELU
 from qtest.operators.devices import faults_on, kernels_on
@@ -22,6 +23,6 @@ def test_the_portable_cases_need_no_excuse(kernels):
 
 def test_a_wrong_kernel_is_reported_with_its_device(kernels):
     wrong = replace(RELU, call="x.clone()")
-    message = failure_message(wrong, "cuda", "x86", faults_on(kernels, wrong, seed=0), "cuda")
+    message = failure_message(wrong, Backend("cuda", device="cuda"), faults_on(kernels, wrong, seed=0))
     assert message.startswith("aten::relu on cuda, sample [typical]: wrong result")
     assert "torch.set_default_device('cuda')" in message

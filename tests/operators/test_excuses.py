@@ -32,7 +32,7 @@ def broken_control(trigger):
 def test_a_defect_excuses_its_samples_and_is_counted():
     verdict = verdict_of(spoiled("gain < 0", defects=[negative_gain]))
     assert not verdict.faults
-    assert {(case.name, found.id) for case, found in verdict.known} == {
+    assert {(fault.case.name, found.id) for fault, found in verdict.known} == {
         (name, "negative_gain") for name in NEGATIVE
     }
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from qtest import Backend
 from qtest.defects import isolated
 from qtest.defects.replay import Status, replay
 from qtest.operators import Operator
@@ -21,7 +22,7 @@ from tests.operators.toys import GAIN, RIGHT, spoiled, verdict_of
 
 
 def message_of(operator):
-    return failure_message(operator, "vendor", "fbgemm", verdict_of(operator).faults)
+    return failure_message(operator, Backend("vendor", engine="fbgemm"), verdict_of(operator).faults)
 
 
 @pytest.mark.parametrize(

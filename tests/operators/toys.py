@@ -2,11 +2,9 @@
 
 from dataclasses import replace
 
-from qtest.defects.isolation import Worker
 from qtest.operators import Operator, Rounded
 from qtest.operators.axes import Axes
-from qtest.operators.execution import execute
-from qtest.operators.judge import Judge
+from qtest.operators.judge import Judge, Kernels
 
 RIGHT = "torch.quantize_per_tensor(x.dequantize() * gain, scale, zero_point, x.dtype)"
 
@@ -34,7 +32,7 @@ def spoiled(condition, statement="gain += 0.5", **fields):
 
 
 def verdict_of(operator, axis="values"):
-    with Worker(execute) as kernels:
+    with Kernels() as kernels:
         cases = getattr(Axes(operator, seed=0), axis)()
         return Judge(operator, kernels).judge(cases)
 

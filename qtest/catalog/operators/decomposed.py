@@ -15,8 +15,7 @@ from qtest.catalog.operators.builders.common import (
     storage_error,
     torch_dtype,
 )
-from qtest.defects import Raises
-from qtest.operators import ROUNDING, Arguments, Array, Close, Draw, Limit, Operator, Rounded, Source, Tensor
+from qtest.operators import ROUNDING, Arguments, Array, Close, Draw, Operator, Rounded, Source, Tensor
 from qtest.operators.draw import Shape, held_as
 from qtest.operators.tensors import along, limits
 from qtest.reference import observers, qparams
@@ -25,11 +24,7 @@ from qtest.reference import observers, qparams
 REGISTER = "import torch.ao.quantization.fx._decomposed\n"
 INTEGERS = ("int8", "uint8", "int16", "uint16", "int32")
 GROUP = 4
-ASSERTS = Limit(
-    "These operators are Python, and refuse their input with an AssertionError.",
-    Raises("^AssertionError"),
-    lambda case: case.invalid,
-)
+
 
 # The shape of the qparams for an input.
 
@@ -111,7 +106,7 @@ def dequantize_reference(
 
 def decomposed(name: str, arguments: str, **fields: Any) -> Operator:
     name = f"quantized_decomposed::{name}"
-    return Operator(name=name, call=REGISTER + call_of(name, arguments), limits=[ASSERTS], **fields)
+    return Operator(name=name, call=REGISTER + call_of(name, arguments), **fields)
 
 
 BOUNDS = "quant_min, quant_max, dtype"
@@ -232,7 +227,6 @@ OPERATORS = [
         dtypes=("float32",),
         variants=[{"axis": 0}, {"axis": 3}, *fake_quantize.INPUTS],
         invalid=fake_quantize.SPOILED_CHANNELS,
-        limits=[ASSERTS],
     ),
 ]
 

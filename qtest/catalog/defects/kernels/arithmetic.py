@@ -5,10 +5,15 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from qtest.catalog.defects.kernels.models import each_result, overflows, wrapping_on_one_side
-from qtest.defects import ENGINES, Raises, Wrong, defect
+from qtest.catalog.defects.kernels.predictions import (
+    each_result,
+    overflows,
+    unchecked_where,
+    wrapping_on_one_side,
+)
+from qtest.defects import ENGINES, Raises, Severity, Wrong, defect
 from qtest.defects.tensors import assert_holds, qint8, qint32, quantized, quint8
-from qtest.operators import Case, Rounded
+from qtest.operators import ROUNDING, Case, Rounded
 
 ADD = ("*quantized::add", "quantized::add_relu", "quantized::add*[._]out", "quantized::add.out.aliased")
 ACTIVATIONS = tuple(f"quantized::{name}" for name in ("elu", "celu", "leaky_relu", "prelu", "hardswish"))
@@ -19,7 +24,8 @@ MUL = ("quantized::mul", "quantized::mul_relu", "quantized::mul*[._]out", "quant
     op="quantized::add",
     backends=ENGINES,
     condition="A sum lies exactly between two steps, and the output's zero point is odd.",
-    symptom=Wrong("rounded both ways"),
+    symptom=Wrong("rounded both ways", steps=1),
+    severity=Severity.LIMIT,
     fixed_in="2.14",
     operators=ADD,
     when=lambda case: "y" in case.arguments and case.setting.qparams == "ties",
@@ -27,14 +33,15 @@ MUL = ("quantized::mul", "quantized::mul_relu", "quantized::mul*[._]out", "quant
 def add_tie_depends_on_position(trigger: bool) -> None:
     """add rounds a tie one way in its vector loop and the other way in its tail."""
     total = quantized.add(qint8([1] * 67, 0.5), qint8([0] * 67, 0.5), 1.0, 1 if trigger else 2)
-    assert len(total.int_repr().unique()) == 1, "equal operands give different sums"
+    assert_holds(total, [total.int_repr()[0].item()] * 67)
 
 
 @defect(
     op="quantized::add",
     backends=("qnnpack",),
     condition="A sum lies within about 0.0001 steps of a tie, which the suites' tolerance allows for.",
-    symptom=Wrong(),
+    symptom=Wrong(steps=ROUNDING),
+    severity=Severity.LIMIT,
     report="https://github.com/pytorch/pytorch/issues/37343",
 )
 def qnnpack_add_near_tie(trigger: bool) -> None:
@@ -58,9 +65,11 @@ def _beyond_qnnpack(case: Case) -> bool:
     operators=ADD[:2],
     when=_beyond_qnnpack,
 )
-def qnnpack_add_rejects_qparams(trigger: bool) -> None:
+def qnnpack_add_rejects_qparams(trigger: bool, workaround: bool = False) -> None:
     """add fails an internal assertion on valid qparams."""
-    assert_holds(quantized.add(quint8([0]), quint8([0]), 0.001 if trigger else 0.01, 0), [0])
+    x, scale = quint8([0]), 0.001 if trigger else 0.01
+    total = quantized.add.out(x, x, quint8([9], scale)) if workaround else quantized.add(x, x, scale, 0)
+    assert_holds(total, [0])
 
 
 @each_result
@@ -68,7 +77,7 @@ def _wrapping_where_large(expected: Rounded, case: Case) -> Rounded:
     x, y = case["x"], case["y"]
     product = np.abs((x.values - x.zero_point) * (y.values - y.zero_point))
     large = product * max(1.0, x.scale * y.scale / expected.scale) > 2**30
-    return replace(expected, tolerance=np.where(large, np.inf, expected.tolerance))
+    return unchecked_where(large, expected)
 
 
 @defect(
@@ -80,10 +89,14 @@ def _wrapping_where_large(expected: Rounded, case: Case) -> Rounded:
     operators=MUL,
     when=lambda case: "y" in case.arguments and (overflows(case) or case.options.get("wide")),
 )
-def mul_overflow(trigger: bool) -> None:
+def mul_overflow(trigger: bool, workaround: bool = False) -> None:
     """mul wraps around where it should saturate."""
     x = qint32([100_000 if trigger else 1_000])
-    assert_holds(quantized.mul(x, x, 1000.0, 0), [10**7 if trigger else 1_000])
+    if workaround:
+        product = torch.quantize_per_tensor(x.dequantize() * x.dequantize(), 1024.0, 0, torch.qint32)
+    else:
+        product = quantized.mul(x, x, 1024.0, 0)
+    assert_holds(product, [9_765_625 if trigger else 977])
 
 
 @each_result
@@ -98,6 +111,7 @@ def _without_relu(expected: Rounded, case: Case) -> Rounded:
     condition="The number is passed as a tensor, as tracing passes it.",
     symptom=Wrong(amend=_without_relu),
     workaround="Pass a Python number.",
+    control_is_workaround=True,
     operators=("quantized::add_scalar_relu*.Tensor",),
     when=lambda case: True,
 )
@@ -119,7 +133,7 @@ def add_scalar_relu_tensor_skips_relu(trigger: bool) -> None:
     operators=(*ADD, *ACTIVATIONS, "quantized::*_norm*", "aten::quantized_batch_norm", "quantized::cat*"),
     when=overflows,
 )
-def saturation_wraps(trigger: bool) -> None:
+def saturation_wraps(trigger: bool, workaround: bool = False) -> None:
     """The vector kernels add the zero point after saturating to 32 bits, so the sum wraps around."""
     x = qint8(torch.full((128,), -100))
-    assert_holds(quantized.add(x, x, 1e-8, -5 if trigger else 5), [-128] * 128)
+    assert_holds(quantized.add(x, x, 1.0 if workaround else 1e-8, -5 if trigger else 5), [-128] * 128)

@@ -11,9 +11,11 @@ from qtest.defects import ENGINES, Accepts, Raises, Wrong, defect, must_refuse
 from qtest.defects.tensors import assert_holds
 from qtest.operators import Case, Close, Tensor
 
+DECOMPOSED = "torch.ao.quantization.fx._decomposed"
+
 
 def _operators() -> Any:
-    import_module("torch.ao.quantization.fx._decomposed")
+    import_module(DECOMPOSED)
     return torch.ops.quantized_decomposed
 
 
@@ -30,7 +32,9 @@ def _rounded_before_subtracting(expected: Close, case: Case) -> Close:
     backends=ENGINES,
     condition="The integers have 16 bits or more, and out_dtype is float16 or bfloat16.",
     symptom=Wrong(amend=_rounded_before_subtracting),
+    needs=DECOMPOSED,
     workaround="Dequantize to float32 and convert the result.",
+    control_is_workaround=True,
     operators=("quantized_decomposed::dequantize_per_tensor*",),
     when=lambda case: "8" not in case["x"].dtype and "16" in case["out_dtype"].text,
 )
@@ -47,7 +51,9 @@ def decomposed_dequantize_to_half(trigger: bool) -> None:
     backends=ENGINES,
     condition="The dtype is uint16, which the matching quantize operators produce.",
     symptom=Raises("Promotion for uint16|not implemented for 'UInt16'"),
+    needs=DECOMPOSED,
     workaround="Convert the integers to int32 first.",
+    control_is_workaround=True,
     operators=("quantized_decomposed::dequantize_per_channel*", "quantized_decomposed::dequantize_per_token"),
     when=lambda case: case["x"].dtype == "uint16",
 )
@@ -64,6 +70,7 @@ def decomposed_dequantize_uint16(trigger: bool) -> None:
     backends=ENGINES,
     condition="quant_min or quant_max is beyond the dtype's range.",
     symptom=Accepts(),
+    needs=DECOMPOSED,
     operators=("quantized_decomposed::quantize_per_channel_group",),
     when=lambda case: case.invalid == "bounds beyond the dtype",
 )
@@ -79,7 +86,7 @@ def decomposed_group_bounds_unchecked(trigger: bool) -> None:
     backends=ENGINES,
     condition="The dtype is uint8, and the bounds are not 0 and 255.",
     symptom=Wrong(amend=lambda expected, case: [expected[0], Tensor(np.array([128]), "int64")]),
-    workaround="Use the middle of the bounds as the zero point.",
+    needs=DECOMPOSED,
     operators=("quantized_decomposed::choose_qparams_symmetric.tensor",),
     when=lambda case: case["quant_min"] == 0 and case["quant_max"] != 255,
 )

@@ -4,9 +4,14 @@ from typing import Any
 
 import torch
 
-from qtest.catalog.defects.kernels.models import as_dense, is_strided
+from qtest.catalog.defects.kernels.predictions import (
+    as_dense,
+    is_strided,
+    unchecked_where,
+)
 from qtest.defects import ENGINES, Accepts, Wrong, defect, must_refuse
 from qtest.defects.tensors import assert_holds, quantized
+from qtest.operators import Case, Depending
 
 BAGS = (
     "quantized::embedding_bag_*_rowwise_offsets",
@@ -29,6 +34,7 @@ def _bags(offsets: list[int], **options: Any) -> Any:
     condition="The mode is mean, which is nn.EmbeddingBag's default, or max.",
     symptom=Wrong(as_if=lambda case: {"mode": 0}),
     workaround="For the mean, pass the reciprocal of each bag's length as per_sample_weights.",
+    control_is_workaround=True,
     operators=(*BAGS, "*.EmbeddingBag"),
     when=lambda case: case["mode"] != 0,
 )
@@ -44,6 +50,7 @@ def embedding_bag_ignores_mode(trigger: bool) -> None:
     condition="per_sample_weights or compressed_indices_mapping is not contiguous.",
     symptom=Wrong(as_if=lambda case: as_dense(case, "weights", "mapping")),
     workaround="Call `.contiguous()` on them.",
+    control_is_workaround=True,
     operators=BAGS,
     when=lambda case: is_strided(case, "weights", "mapping"),
 )
@@ -71,8 +78,9 @@ def embedding_bag_unchecked_lengths(trigger: bool) -> None:
     op="quantized::embedding_bag_byte_unpack, 4bit_unpack and 2bit_unpack",
     backends=ENGINES,
     condition="The packed table is not contiguous.",
-    symptom=Wrong("off by"),
+    symptom=Wrong(as_if=lambda case: as_dense(case, "table")),
     workaround="Call `.contiguous()` on it.",
+    control_is_workaround=True,
     operators=("quantized::embedding_bag_*_unpack",),
     when=lambda case: is_strided(case, "table"),
 )
@@ -82,12 +90,23 @@ def embedding_unpack_strided(trigger: bool) -> None:
     assert_holds(quantized.embedding_bag_byte_unpack(rows if trigger else rows.contiguous()), [1, 3])
 
 
+def _arbitrary_outside_range(expected: Depending, case: Case) -> Depending:
+    rows, (low, high) = case["table"].real, case["ranges"].real.T[..., None]
+
+    def expect(got: Any) -> list[Any]:
+        codes, *qparams = expected.expect(got)
+        return [unchecked_where((rows < low) | (rows > high), codes), *qparams]
+
+    return Depending(expect)
+
+
 @defect(
     op="quantized::embedding_bag_byte_prepack_with_rowwise_min_max",
     backends=ENGINES,
     condition="A value lies outside the range given for its row.",
-    symptom=Wrong(r"^result\[0\]"),
+    symptom=Wrong(amend=_arbitrary_outside_range),
     workaround="Clamp the rows first.",
+    control_is_workaround=True,
     operators=("quantized::embedding_bag_byte_prepack_with_rowwise_min_max",),
     when=lambda case: case.options.get("margin", 0) < 0,
 )
@@ -101,8 +120,9 @@ def embedding_prepack_wraps(trigger: bool) -> None:
     op="quantized::embedding_bag_unpack",
     backends=ENGINES,
     condition="The unpacked weight, as in a state dict, outlives the packed one.",
-    symptom=Wrong(),
-    workaround="Keep the module alive for as long as its state dict, or save the state dict at once.",
+    symptom=Wrong("off by", unpredictable="The scales and zero points are freed memory."),
+    workaround="Keep the module alive for as long as its state dict.",
+    control_is_workaround=True,
     operators=("quantized::embedding_bag_unpack.outliving",),
     when=lambda case: True,
     corrupts=True,
@@ -121,8 +141,9 @@ def embedding_unpack_dangling_qparams(trigger: bool) -> None:
     op="aten::choose_qparams_optimized",
     backends=ENGINES,
     condition="The input is not contiguous.",
-    symptom=Wrong(),
+    symptom=Wrong(as_if=lambda case: as_dense(case, "row")),
     workaround="Call `.contiguous()` on it.",
+    control_is_workaround=True,
     operators=("aten::choose_qparams_optimized",),
     when=lambda case: is_strided(case, "row"),
 )

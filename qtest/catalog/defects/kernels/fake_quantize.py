@@ -1,14 +1,20 @@
 """Known defects of fake quantization."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
 
-from qtest.catalog.defects.kernels.models import is_strided
-from qtest.defects import ENGINES, Raises, Wrong, defect
-from qtest.defects.tensors import assert_holds
-from qtest.operators import Anything, Case, Tensor
+from qtest.catalog.defects.kernels.predictions import (
+    is_strided,
+)
+from qtest.catalog.operators import fused_fake_quantize
+from qtest.catalog.operators.fake_quantize import learnable_reference, shaped
+from qtest.defects import ENGINES, Raises, Severity, Wrong, defect
+from qtest.defects.tensors import assert_equal, assert_holds
+from qtest.operators import Case, Close, Depending, Tensor
+from qtest.operators.layouts import read_as_dense, written_as_dense
 
 LEARNABLE = ("aten::_fake_quantize_learnable_*",)
 
@@ -24,6 +30,7 @@ def _huge_as_lowest(case: Case) -> dict[str, Tensor]:
     condition="A value is more than 2**63 steps above zero, or infinite.",
     symptom=Wrong(as_if=_huge_as_lowest),
     workaround="Clamp the input first.",
+    control_is_workaround=True,
     operators=("aten::fake_quantize_per_channel_affine*",),
     when=lambda case: (case["x"].real > 1e30).any(),
 )
@@ -40,15 +47,27 @@ def _learned_gradients(x: list[float], zero_point: float) -> tuple[torch.Tensor,
     return torch.autograd.grad(output.sum(), leaves)
 
 
-ONLY_GRADIENTS = Wrong(amend=lambda expected, case: [expected[0], *[Anything()] * 3])
+def _as_backward_pass_sees_it(expected: list[Any], case: Case) -> list[Any]:
+    """It truncates a per-tensor zero point after adding a half, and adds the zero point before it rounds."""
+    x, axis = case["x"], case.get("axis")
+    bounded = np.clip(case["zero_point"].real, case["quant_min"], case["quant_max"])
+    zero_point = Tensor(np.trunc(bounded + 0.5) if axis is None else np.rint(bounded))
+    scale = shaped(case["scale"], axis, x)
+    levels = x.real / scale + shaped(zero_point, axis, x)
+    nudged = Tensor(x.real + np.where(levels % 1 == 0.5, np.rint(levels) - levels, 0) * scale * 1e-9)
+    return [
+        expected[0],
+        *learnable_reference(**{**case.arguments, "x": nudged, "zero_point": zero_point})[1:],
+    ]
 
 
 @defect(
     op="aten::_fake_quantize_learnable_per_tensor_affine",
     backends=ENGINES,
     condition="The zero point is negative.",
-    symptom=ONLY_GRADIENTS,
-    workaround="Use an unsigned range, or a zero point of 0.",
+    symptom=Wrong(amend=_as_backward_pass_sees_it),
+    workaround="Keep the zero point at 0 or above, as an unsigned range does.",
+    control_is_workaround=True,
     operators=("aten::_fake_quantize_learnable_per_tensor_affine",),
     when=lambda case: case["zero_point"].values.item() < -0.5,
 )
@@ -62,7 +81,8 @@ def learnable_negative_zero_point(trigger: bool) -> None:
     op="aten::_fake_quantize_learnable_per_tensor_affine and per_channel_affine",
     backends=ENGINES,
     condition="A value lies exactly between two steps, and the zero point is odd.",
-    symptom=ONLY_GRADIENTS,
+    symptom=Wrong(amend=_as_backward_pass_sees_it),
+    severity=Severity.LIMIT,
     operators=LEARNABLE,
     when=lambda case: case.setting.qparams == "ties",
 )
@@ -76,7 +96,6 @@ def learnable_tie_gradient(trigger: bool) -> None:
     backends=ENGINES,
     condition="The input is empty.",
     symptom=Wrong(amend=lambda expected, case: [*expected[:2], case["scale"], case["zero_point"]]),
-    workaround="Skip the training step for an empty batch.",
     operators=LEARNABLE,
     when=lambda case: not case["x"].values.size,
 )
@@ -91,6 +110,7 @@ def learnable_empty_gradient(trigger: bool) -> None:
     condition="The input has one dimension, as a bias has.",
     symptom=Raises("returned an invalid gradient at index 1"),
     workaround="Add a dimension of size 1.",
+    control_is_workaround=True,
     operators=("aten::_fake_quantize_learnable_per_channel_affine",),
     when=lambda case: case["x"].ndim == 1,
 )
@@ -101,12 +121,34 @@ def learnable_per_channel_vector(trigger: bool) -> None:
     assert_holds(torch.autograd.grad(output.sum(), scale)[0], [0, 0])
 
 
+def _with_dense_state(**given: Any) -> Depending:
+    """The kernel reads and writes the first elements of the state's memory, and finds its qparams there."""
+    names = fused_fake_quantize.STATE[:2]
+    dense = {**given, **{name: read_as_dense(given[name]) for name in names}}
+
+    def expect(got: list[Tensor]) -> list[Any]:
+        found = map(Tensor, fused_fake_quantize.observed(dense))
+        output, grad, *extremes, scale, zero_point = fused_fake_quantize.reference(**dense).expect(
+            [*got[:2], *found, *got[4:]]
+        )
+        shown = [
+            replace(each, real=written_as_dense(each.real, given[name], given[name].real))
+            for name, each in zip(names, extremes, strict=True)
+        ]
+        if isinstance(scale, Close):  # It follows from extremes that the result does not show exactly.
+            scale = replace(scale, error=np.add(scale.error, extremes[0].error))
+        return [output, grad, *shown, scale, zero_point]
+
+    return Depending(expect)
+
+
 @defect(
     op="aten::fused_moving_avg_obs_fake_quant",
     backends=ENGINES,
     condition="The running minimum or maximum of a per-channel observer is not contiguous.",
-    symptom=Wrong("off by"),
+    symptom=Wrong(like=_with_dense_state),
     workaround="Keep them in buffers of their own.",
+    control_is_workaround=True,
     operators=("aten::fused_moving_avg_obs_fake_quant",),
     when=lambda case: case["per_row"] and is_strided(case, "running_min", "running_max"),
 )
@@ -131,4 +173,4 @@ def fused_observer_strided_state(trigger: bool) -> None:
 def fake_quantize_no_channels(trigger: bool) -> None:
     """The check of the zero points fails when there are none."""
     x = torch.ones(0 if trigger else 1)
-    assert torch.fake_quantize_per_channel_affine(x, x, x.int(), 0, 0, 7).shape == x.shape
+    assert_equal(torch.fake_quantize_per_channel_affine(x, x, x.int(), 0, 0, 7).shape, x.shape)

@@ -1,12 +1,22 @@
 """Known defects of the linear kernels, and those that they share with the convolutions."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 
-from qtest.catalog.defects.kernels.models import as_dense, is_strided, overflows, wrapping_on_one_side
-from qtest.defects import ENGINES, Accepts, Crashes, Mutates, Wrong, defect, must_refuse
-from qtest.defects.tensors import assert_holds, counting, must_keep, qint8, quantized, quint8
-from qtest.operators import Arguments, Case
+from qtest.catalog.defects.kernels.predictions import (
+    as_dense,
+    beyond_32_bits,
+    flattened,
+    is_strided,
+    overflows,
+    with_earlier_activation,
+)
+from qtest.catalog.defects.kernels.saturation import pair_may_overflow, within_saturation
+from qtest.defects import ENGINES, Accepts, Crashes, Mutates, Severity, Wrong, defect, must_refuse
+from qtest.defects.tensors import assert_equal, assert_holds, must_keep, qint8, quantized, quint8
+from qtest.operators import Arguments, Case, Rounded
 from qtest.operators.layouts import read_as_dense
 
 WEIGHTED = ("*quantized::*linear*", "*quantized::conv*", "sparse::qlinear*")
@@ -18,7 +28,6 @@ RECURRENT = ("*lstm*", "*gru*", "*_rnn_*", "*cell_params")
     backends=("qnnpack",),
     condition="The input's last dimension differs from the weight's. Dynamic and recurrent layers too.",
     symptom=Accepts(),
-    workaround="Check the width before the call.",
     operators=("quantized::linear", "quantized::linear_relu", "quantized::linear*_dynamic", *RECURRENT),
     when=lambda case: case.invalid == "wrong width",
 )
@@ -29,22 +38,15 @@ def qnnpack_linear_wrong_width(trigger: bool) -> None:
         quantized.linear(quint8([[1] * (3 if trigger else 2)]), packed, 1.0, 0)
 
 
-def pair_may_overflow(case: Case) -> bool:
-    weight = case.get("weight")
-    if case.invalid or weight is None or weight.dtype not in ("qint8", "int8") or "x" not in case.arguments:
-        return False
-    x = case["x"]
-    is_narrow = case.get("reduce_range") or (x.dtype in ("quint8", "uint8") and x.values.max(initial=0) < 128)
-    return bool(np.abs(weight.values).max() > 64 and not is_narrow)
-
-
 @defect(
     op="quantized::linear",
     backends=("x86", "fbgemm", "onednn"),
     condition="Activations above 127 meet weights beyond ±64, in a linear or convolution layer.",
-    symptom=Wrong("off by"),
+    symptom=Wrong(amend=within_saturation),
+    severity=Severity.LIMIT,
     cpu="Without VNNI.",
     workaround="Observe activations with `reduce_range=True`, as the default x86 qconfig does.",
+    control_is_workaround=True,
     report="https://github.com/pytorch/pytorch/issues/50720",
     operators=WEIGHTED,
     when=pair_may_overflow,
@@ -72,6 +74,7 @@ def has_strided_bias(case: Case) -> bool:
     condition="The bias is not contiguous, in a linear or recurrent layer.",
     symptom=Wrong(as_if=biases_as_dense),
     workaround="Pack `bias.contiguous()`.",
+    control_is_workaround=True,
     operators=("*quantized::linear*", *RECURRENT),
     when=has_strided_bias,
 )
@@ -90,35 +93,43 @@ def is_empty_above_two_dimensions(case: Case) -> bool:
     op="quantized::linear",
     backends=("onednn",),
     condition="The input of a static or dynamic layer is empty and has more than two dimensions.",
-    symptom=Wrong(r"^result\.shape"),
+    symptom=Wrong(amend=flattened),
     workaround="Reshape the result.",
     operators=("quantized::linear*",),
     when=is_empty_above_two_dimensions,
 )
-def onednn_linear_empty_shape(trigger: bool) -> None:
+def onednn_linear_empty_shape(trigger: bool, workaround: bool = False) -> None:
     """linear flattens the leading dimensions of an empty batch."""
     x = quint8(torch.ones(0 if trigger else 1, 3, 1))
     result = quantized.linear(x, quantized.linear_prepack(qint8([[1]]), None), 1.0, 0)
-    assert result.shape == x.shape, f"the shape is {tuple(result.shape)}"
+    assert_equal((result.reshape(*x.shape[:-1], 1) if workaround else result).shape, x.shape)
 
 
 def _follows_another_output_scale(case: Case) -> bool:
     return case.earlier is not None and case.earlier.arguments.keys() == {"scale"}
 
 
+def _counted_in_earlier_steps(expected: Rounded, case: Case) -> Rounded:
+    assert case.earlier
+    factor = expected.scale / case.earlier.arguments["scale"]
+    return replace(expected, real=expected.real * factor, error=np.multiply(expected.error, factor))
+
+
 @defect(
     op="quantized::linear",
     backends=("qnnpack",),
     condition="A packed linear or convolution weight is used again with only the output scale changed.",
-    symptom=Wrong("off by"),
+    symptom=Wrong(amend=_counted_in_earlier_steps),
     workaround="Pack the weight again after changing a module's `scale`.",
     operators=("*quantized::linear*", "*quantized::conv*"),
     when=_follows_another_output_scale,
 )
-def qnnpack_stale_output_scale(trigger: bool) -> None:
+def qnnpack_stale_output_scale(trigger: bool, workaround: bool = False) -> None:
     """A packed weight keeps the output scale of its first call."""
     packed, x = quantized.linear_prepack(qint8([[1, 1]]), None), quint8([[20, 40]])
     quantized.linear(x, packed, 1.0 if trigger else 2.0, 0)
+    if workaround:
+        packed = quantized.linear_prepack(*quantized.linear_unpack(packed))
     assert_holds(quantized.linear(x, packed, 2.0, 0), [30])
 
 
@@ -134,15 +145,16 @@ def follows_another_fusion(case: Case) -> bool:
     backends=("onednn",),
     condition="One packed weight is used, with the same quantization parameters, by linear operators "
     "that fuse different activations.",
-    symptom=Wrong("off by"),
+    symptom=Wrong(as_if=lambda case: case.earlier.arguments, amend=with_earlier_activation),
     workaround="Give each operator its own packed weight.",
     operators=("*quantized::linear", "quantized::linear_*relu", "quantized::linear_tanh"),
     when=follows_another_fusion,
 )
-def onednn_linear_stale_activation(trigger: bool) -> None:
+def onednn_linear_stale_activation(trigger: bool, workaround: bool = False) -> None:
     """A packed linear weight keeps the activation of its first call."""
-    packed, x = quantized.linear_prepack(qint8([[-1]]), None), quint8([[5]])
-    (quantized.linear if trigger else quantized.linear_relu)(x, packed, 1.0, 10)
+    packed, spare = (quantized.linear_prepack(qint8([[-1]]), None) for _ in range(2))
+    x = quint8([[5]])
+    (quantized.linear if trigger else quantized.linear_relu)(x, spare if workaround else packed, 1.0, 10)
     assert_holds(quantized.linear_relu(x, packed, 1.0, 10), [10])
 
 
@@ -155,11 +167,11 @@ def onednn_linear_stale_activation(trigger: bool) -> None:
     operators=("*quantized::linear*_dynamic",),
     when=lambda case: case.earlier and case.earlier.is_sibling,
 )
-def onednn_dynamic_after_static(trigger: bool) -> None:
+def onednn_dynamic_after_static(trigger: bool, workaround: bool = False) -> None:
     """linear_dynamic kills the process when its weight has served a static call."""
-    packed = quantized.linear_prepack(qint8([[1, 1]]), torch.zeros(1))
+    packed, spare = (quantized.linear_prepack(qint8([[1, 1]]), torch.zeros(1)) for _ in range(2))
     if trigger:
-        quantized.linear(quint8([[1, 1]]), packed, 1.0, 0)
+        quantized.linear(quint8([[1, 1]]), spare if workaround else packed, 1.0, 0)
     assert_holds(quantized.linear_dynamic(torch.tensor([[0.0, 255.0]]), packed), [255])
 
 
@@ -167,8 +179,9 @@ def onednn_dynamic_after_static(trigger: bool) -> None:
     op="quantized::linear",
     backends=("x86", "fbgemm", "qnnpack"),
     condition="The result is more than 2^31 output steps from zero, in a linear or convolution layer.",
-    symptom=Wrong("off by"),
+    symptom=Wrong(amend=beyond_32_bits),
     workaround="Calibrate the output scale on data like the real input.",
+    control_is_workaround=True,
     operators=WEIGHTED,
     when=overflows,
 )
@@ -176,23 +189,6 @@ def requantization_overflow(trigger: bool) -> None:
     """A result far above the output range saturates at the low end."""
     packed = quantized.linear_prepack(qint8([[100]] * 40), None)
     assert_holds(quantized.linear(quint8([[100]]), packed, 1e-6 if trigger else 1e-3, 0), [255] * 40)
-
-
-@defect(
-    op="quantized::matmul",
-    backends=ENGINES,
-    condition="The result is more than 2^31 output steps from zero: upwards with a zero point of 128 or "
-    "more, or downwards with a negative one.",
-    symptom=Wrong(amend=wrapping_on_one_side),
-    since="2.14",
-    workaround="Calibrate the output scale on data like the real input.",
-    operators=("quantized::matmul",),
-    when=overflows,
-)
-def matmul_overflow(trigger: bool) -> None:
-    """A product far above the output range wraps around."""
-    product = quantized.matmul(quint8([[100]]), quint8(counting(1, 67) + 100), 1e-6 if trigger else 1e-3, 200)
-    assert_holds(product, [255] * 67)
 
 
 @defect(
@@ -204,11 +200,12 @@ def matmul_overflow(trigger: bool) -> None:
     operators=("*fp16*",),
     when=lambda case: "weight" in case.arguments and np.abs(case["weight"].values).max() > 65504,
 )
-def fp16_prepack_clamps_its_input(trigger: bool) -> None:
+def fp16_prepack_clamps_its_input(trigger: bool, workaround: bool = False) -> None:
     """Packing a weight as float16 saturates the caller's float32 tensor in place."""
     weight = torch.tensor([[1e6 if trigger else 1e3]])
     with must_keep(weight):
-        quantized.linear_dynamic_fp16_unpacked_weight(torch.ones(1, 1), weight, None)
+        given = weight.clone() if workaround else weight
+        quantized.linear_dynamic_fp16_unpacked_weight(torch.ones(1, 1), given, None)
 
 
 def _sparse_dynamic(bias: torch.Tensor) -> torch.Tensor:
@@ -223,6 +220,7 @@ def _sparse_dynamic(bias: torch.Tensor) -> torch.Tensor:
     condition="The bias is not contiguous.",
     symptom=Wrong(as_if=biases_as_dense),
     workaround="Pack `bias.clone()`.",
+    control_is_workaround=True,
     operators=("sparse::qlinear_dynamic",),
     when=has_strided_bias,
 )
@@ -238,6 +236,7 @@ def sparse_linear_strided_bias(trigger: bool) -> None:
     condition="The bias starts at an address that is not a multiple of 16, as a slice may.",
     symptom=Crashes("SIGSEGV"),
     workaround="Pack `bias.clone()`.",
+    control_is_workaround=True,
     operators=("sparse::qlinear_dynamic",),
     when=lambda case: case["bias"] and case["bias"].layout == "offset",
 )
@@ -253,6 +252,7 @@ def sparse_linear_unaligned_bias(trigger: bool) -> None:
     condition="The tensor of scales and zeros is not contiguous.",
     symptom=Wrong(as_if=lambda case: as_dense(case, "scales_and_offsets")),
     workaround="Pass it contiguous.",
+    control_is_workaround=True,
     operators=("quantized::int4mm_packed_weight_cpu",),
     when=lambda case: is_strided(case, "scales_and_offsets"),
 )

@@ -2,9 +2,13 @@
 
 import torch
 
-from qtest.catalog.defects.kernels.models import as_dense, is_strided, right_in_first_image
+from qtest.catalog.defects.kernels.predictions import (
+    as_dense,
+    is_strided,
+    right_in_first_image,
+)
 from qtest.defects import ENGINES, Wrong, defect
-from qtest.defects.tensors import assert_holds, counting, quantized, quint8
+from qtest.defects.tensors import assert_equal, assert_holds, counting, quantized, quint8
 
 BATCH_NORMS = ("quantized::batch_norm*", "aten::quantized_batch_norm")
 PARAMETERS = ("weight", "bias", "mean", "var")
@@ -25,6 +29,7 @@ def _standardized(x: torch.Tensor, scale: float, bias: torch.Tensor | None = Non
     condition="The weight, bias, mean or variance is not contiguous.",
     symptom=Wrong(as_if=lambda case: as_dense(case, *PARAMETERS)),
     workaround="Call `.contiguous()` on them.",
+    control_is_workaround=True,
     operators=BATCH_NORMS,
     when=lambda case: is_strided(case, *PARAMETERS),
 )
@@ -44,22 +49,22 @@ def batch_norm_strided_parameters(trigger: bool) -> None:
 )
 def batch_norm_empty_qparams(trigger: bool) -> None:
     """batch_norm returns an empty batch with the input's qparams instead of those asked for."""
-    assert _standardized(quint8(torch.ones(0 if trigger else 1, 2)), 0.5).q_scale() == 0.5
+    assert_equal(_standardized(quint8(torch.ones(0 if trigger else 1, 2)), 0.5).q_scale(), 0.5)
 
 
 @defect(
-    op="quantized::instance_norm",
+    op="quantized::group_norm, quantized::instance_norm",
     backends=ENGINES,
-    condition="The images are of one pixel, and there are several.",
+    condition="The images are of one pixel, as after global pooling, and there are several.",
     symptom=Wrong(amend=right_in_first_image),
     workaround="Flatten the spatial dimensions into one.",
+    control_is_workaround=True,
     operators=("quantized::instance_norm", "quantized::group_norm"),
     when=lambda case: case["x"].ndim > 3 and set(case["x"].shape[2:]) == {1},
     corrupts=True,
 )
 def instance_norm_single_pixel(trigger: bool) -> None:
-    """instance_norm leaves every image but the first uninitialized."""
-    x = quint8(counting(8, 2, *[1] * (2 if trigger else 1)))
-    assert_holds(
-        quantized.instance_norm(x, torch.ones(2), torch.tensor([17.0, 201.0]), 0.1, 1.0, 0), [17, 201] * 8
-    )
+    """group_norm and instance_norm leave every image of an N x C x 1 x 1 batch but the first uninitialized."""
+    x = quint8(counting(8, 2, *[1] * (2 if trigger else 1)) * 2)
+    weight, bias = torch.ones(2), torch.tensor([18.0, 200.0])
+    assert_holds(quantized.group_norm(x, 1, weight, bias, 0.0, 1.0, 0), [17, 201] * 8)

@@ -5,7 +5,9 @@ from typing import Any
 
 import torch
 
-from qtest.catalog.defects.kernels.models import each_result
+from qtest.catalog.defects.kernels.predictions import (
+    each_result,
+)
 from qtest.defects import ENGINES, Accepts, Crashes, Wrong, defect, must_refuse
 from qtest.defects.tensors import assert_holds, quint8
 from qtest.operators import Case
@@ -21,6 +23,7 @@ def _left_unwritten(case: Case) -> bool:
     condition="Always; for mul_scalar_relu, if the factor is positive.",
     symptom=Wrong(amend=lambda expected, case: [expected[0], case["out"]]),
     workaround="Use the returned tensor.",
+    control_is_workaround=True,
     operators=(
         "aten::mean.out",
         "aten::std.correction_out",
@@ -49,6 +52,7 @@ def _with_stale_qparams(expected: Any, case: Case) -> Any:
     condition="`out` has another scale or zero point than the input.",
     symptom=Wrong(amend=_with_stale_qparams),
     workaround="Make `out` with the input's qparams.",
+    control_is_workaround=True,
     operators=("aten::index_select.out", "aten::reflection_pad2d.out"),
     when=lambda case: case.options.get("other_qparams"),
 )
@@ -82,10 +86,11 @@ def cat_out_of_nothing(trigger: bool) -> None:
     operators=("aten::reflection_pad1d.out",),
     when=lambda case: case.invalid == "padding as wide as the input",
 )
-def reflection_pad_out_unchecked(trigger: bool) -> None:
+def reflection_pad_out_unchecked(trigger: bool, workaround: bool = False) -> None:
     """reflection_pad1d.out does not check its padding, and reads outside the row."""
-    padding = 3 if trigger else 2
+    x, padding = quint8([[1, 2, 3]]), 3 if trigger else 2
     with must_refuse(trigger):
-        torch.ops.aten.reflection_pad1d.out(
-            quint8([[1, 2, 3]]), [padding, 0], out=quint8([[0] * (3 + padding)])
-        )
+        if workaround:
+            torch.ops.aten.reflection_pad1d(x, [padding, 0])
+        else:
+            torch.ops.aten.reflection_pad1d.out(x, [padding, 0], out=quint8([[0] * (3 + padding)]))

@@ -5,9 +5,12 @@ from dataclasses import replace
 import torch
 from torch.nn import functional
 
-from qtest.catalog.defects.kernels.models import right_in_first_image, written_channels_last
+from qtest.catalog.defects.kernels.predictions import (
+    right_in_first_image,
+    written_channels_last,
+)
 from qtest.defects import ENGINES, Raises, Wrong, defect
-from qtest.defects.tensors import assert_holds, counting, quint8
+from qtest.defects.tensors import assert_equal, assert_holds, counting, quint8
 from qtest.operators import Case, Rounded
 from qtest.reference import resampling
 
@@ -21,10 +24,11 @@ from qtest.reference import resampling
     operators=("aten::*upsample_*", "aten::*adaptive_avg_pool*"),
     when=lambda case: set(case["x"].shape[-len(case["size"]) :]) == {1},
 )
-def upsample_single_pixel(trigger: bool) -> None:
+def upsample_single_pixel(trigger: bool, workaround: bool = False) -> None:
     """Enlarging a single pixel mixes up the channels."""
     image = quint8([[[[1] * (1 if trigger else 2)], [[2] * (1 if trigger else 2)]]])
-    assert_holds(functional.interpolate(image, (1, 4)), [1, 1, 1, 1, 2, 2, 2, 2])
+    enlarged = image.expand(1, 2, 1, 4) if workaround else functional.interpolate(image, (1, 4))
+    assert_holds(enlarged, [1, 1, 1, 1, 2, 2, 2, 2])
 
 
 @defect(
@@ -32,14 +36,15 @@ def upsample_single_pixel(trigger: bool) -> None:
     backends=ENGINES,
     condition="The batch is empty.",
     symptom=Raises("Non-empty 5D data tensor expected"),
-    workaround="Skip the call for an empty batch.",
+    workaround="Dequantize an empty batch, and use the float operator.",
     operators=("aten::*upsample_nearest*3d",),
     when=lambda case: not case["x"].values.size,
 )
-def upsample3d_empty_batch(trigger: bool) -> None:
+def upsample3d_empty_batch(trigger: bool, workaround: bool = False) -> None:
     """upsample_nearest3d refuses an empty batch, which the float and the 2-D kernels take."""
     volume = quint8(torch.ones(0 if trigger else 1, 1, 1, 1, 2))
-    assert functional.interpolate(volume, scale_factor=2).shape[2:] == (2, 2, 4)
+    enlarged = functional.interpolate(volume.dequantize() if workaround else volume, scale_factor=2)
+    assert_equal(enlarged.shape[2:], (2, 2, 4))
 
 
 @defect(
@@ -47,7 +52,8 @@ def upsample3d_empty_batch(trigger: bool) -> None:
     backends=ENGINES,
     condition="The input is channels-last with a batch above 1, and the output has the same size.",
     symptom=Wrong(amend=right_in_first_image),
-    workaround="Skip the call when the size does not change.",
+    workaround="Call `.contiguous()` on the input.",
+    control_is_workaround=True,
     operators=("aten::*upsample_nearest*3d",),
     when=lambda case: case["x"].is_channels_last and tuple(case["size"]) == case["x"].shape[2:],
 )
@@ -71,8 +77,9 @@ def _resampled(expected: Rounded, case: Case) -> Rounded:
     operators=("aten::upsample_bilinear2d",),
     when=lambda case: case["x"].is_channels_last and tuple(case["size"]) == case["x"].shape[2:],
 )
-def bilinear_same_size_depends_on_layout(trigger: bool) -> None:
+def bilinear_same_size_depends_on_layout(trigger: bool, workaround: bool = False) -> None:
     """upsample_bilinear2d resamples an image that it copies in any other layout, as the float kernel does."""
     form = torch.channels_last if trigger else torch.contiguous_format
     image = quint8(counting(1, 2, 1, 2) * 50).contiguous(memory_format=form)
-    assert_holds(functional.interpolate(image, scale_factor=1.4, mode="bilinear"), [0, 50, 100, 150])
+    size, factor = ((1, 2), None) if workaround else (None, 1.4)
+    assert_holds(functional.interpolate(image, size, factor, mode="bilinear"), [0, 50, 100, 150])

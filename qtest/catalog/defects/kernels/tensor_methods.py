@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import torch
 
-from qtest.defects import ENGINES, Accepts, Crashes, Raises, Wrong, defect, must_refuse
-from qtest.defects.tensors import assert_holds, counting, qint8, quint8
+from qtest.defects import ENGINES, Accepts, Crashes, Raises, Severity, Wrong, defect, must_refuse
+from qtest.defects.tensors import assert_equal, assert_holds, counting, qint8, quint8
 from qtest.operators import Case
 
 
@@ -21,6 +21,7 @@ def _per_channel(axis: int) -> torch.Tensor:
     condition="The tensor is quantized.",
     symptom=(Crashes("SIGSEGV"), Accepts()),
     workaround="View the result of `int_repr()`.",
+    control_is_workaround=True,
     report="https://github.com/pytorch/pytorch/issues/86848",
     operators=("aten::view",),
     when=lambda case: case.invalid == "a dtype",
@@ -42,10 +43,14 @@ def view_dtype_segfault(trigger: bool) -> None:
     operators=("aten::view",),
     when=lambda case: case["x"].axis is not None,
 )
-def per_channel_view(trigger: bool) -> None:
+def per_channel_view(trigger: bool, workaround: bool = False) -> None:
     """view keeps the number of the channel axis, so the scales come to belong to other elements."""
+    x = _per_channel(0)
+    if workaround:
+        assert_holds(x.dequantize().view(1, 4), [4] * 4)
+        return
     with must_refuse(trigger):
-        _per_channel(0).view((1, 4) if trigger else (2, 2))
+        x.view((1, 4) if trigger else (2, 2))
 
 
 def _selects_after_first_axis(case: Case) -> bool:
@@ -61,10 +66,11 @@ def _selects_after_first_axis(case: Case) -> bool:
     operators=("Tensor.select",),
     when=_selects_after_first_axis,
 )
-def per_channel_select_axis(trigger: bool) -> None:
+def per_channel_select_axis(trigger: bool, workaround: bool = False) -> None:
     """select lowers the channel axis by one even when it removes a later dimension."""
-    row = _per_channel(0)[:, 0] if trigger else _per_channel(1)[0]
-    assert row.q_per_channel_axis() == 0
+    x = _per_channel(0 if trigger else 1)
+    column = x[:, :1] if workaround else x.select(1 if trigger else 0, 0)
+    assert_equal(column.q_per_channel_axis(), 0)
 
 
 @defect(
@@ -72,14 +78,16 @@ def per_channel_select_axis(trigger: bool) -> None:
     backends=ENGINES,
     condition="Real values are written, and the tensors are not all contiguous or all 4-D channels-last.",
     symptom=Raises("Quantized copy only works with contiguous and NHWC Tensors"),
-    workaround="Use `masked_fill_`, or copy from a quantized tensor.",
+    severity=Severity.LIMIT,
+    workaround="Copy from a quantized tensor.",
     operators=("aten::fill_.*", "Tensor.copy_"),
     when=lambda case: any(tensor.layout not in ("contiguous", "offset") for tensor in case.tensors()),
 )
-def fill_needs_dense_tensor(trigger: bool) -> None:
+def fill_needs_dense_tensor(trigger: bool, workaround: bool = False) -> None:
     """fill_ refuses a strided view."""
     x = quint8(counting(4))
-    assert_holds((x[::2] if trigger else x[:2]).fill_(7), [7, 7])
+    part = x[::2] if trigger else x[:2]
+    assert_holds(part.copy_(quint8([7, 7])) if workaround else part.fill_(7), [7, 7])
 
 
 @defect(
@@ -88,10 +96,12 @@ def fill_needs_dense_tensor(trigger: bool) -> None:
     condition="memory_format is given.",
     symptom=Raises("Cannot set memory_format both in TensorOptions and explicit argument"),
     workaround="Call `.contiguous(memory_format=...)` on the result.",
+    control_is_workaround=True,
     operators=("aten::empty_quantized",),
     when=lambda case: case["form"],
 )
 def empty_quantized_memory_format(trigger: bool) -> None:
     """empty_quantized refuses every value of its memory_format argument."""
     form = torch.contiguous_format if trigger else None
-    assert torch.empty_quantized([3], quint8([1]), memory_format=form).shape == (3,)
+    x = torch.empty_quantized([1, 2, 3, 4], quint8([1]), memory_format=form)
+    assert_equal(x.contiguous(memory_format=torch.channels_last).stride(), (24, 1, 8, 2))

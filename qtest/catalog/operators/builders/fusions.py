@@ -73,7 +73,17 @@ class Static(Fused):
     def reference(self, **arguments: Any) -> Rounded:
         x, scale = arguments["x"], arguments["scale"]
         real, error = self.output(x.real, arguments)
-        return Rounded(real, scale, arguments["zero_point"], x.dtype, error=error)
+        return Rounded(
+            real, scale, arguments["zero_point"], x.dtype, error=error + self._bias_error(arguments)
+        )
+
+    def _bias_error(self, arguments: Arguments) -> Array:
+        """Some engines round the bias to the unit of the accumulator."""
+        if arguments["bias"] is None:
+            return np.zeros(())
+        bias = arguments["bias"].real
+        unit = arguments["x"].scale * np.resize(arguments["weight"].scale, bias.shape)
+        return self.layer.offsets(Tensor(np.abs(bias - np.rint(bias / unit) * unit)))
 
 
 class Dynamic(Fused):

@@ -41,7 +41,7 @@ LIMITS = [
     Limit(
         "Signed activations need XNNPACK, or oneDNN's linear.",
         Raises("(?i)(should be|data type) QUInt8"),
-        when=lambda case: case.options.get("signed"),
+        when=lambda case: getattr(case.get("x"), "dtype", None) == "qint8",
     ),
     Limit(
         "Only QNNPACK has per-channel weights for transposed convolutions.",

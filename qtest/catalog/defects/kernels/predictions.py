@@ -5,9 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from qtest.operators import Array, Case, Quantized, Rounded, Tensor
+from qtest.catalog.operators.builders.fusions import PLAIN, RELU, Static
+from qtest.catalog.operators.builders.layers import LINEAR, Conv, Layer
+from qtest.operators import Array, Case, Close, Quantized, Rounded, Tensor
 from qtest.operators.layouts import is_scattered, read_as_dense
+from qtest.operators.tensors import along
 
 
 def each_result(amend: Callable[[Any, Case], Any]) -> Callable[[Any, Case], Any]:
@@ -21,7 +25,8 @@ def each_result(amend: Callable[[Any, Case], Any]) -> Callable[[Any, Case], Any]
     return amend_all
 
 
-def rearranged(expected: Rounded | Tensor, move: Callable[[Array], Array]) -> Rounded | Tensor:
+def rearranged(expected: Any, move: Callable[[Array], Array]) -> Any:
+    """A `Tensor`, `Rounded` or `Close` with its elements moved."""
     if isinstance(expected, Tensor):
         return replace(expected, values=move(expected.values))
     return replace(
@@ -44,16 +49,43 @@ def wrapping_on_one_side(expected: Rounded, case: Case) -> Rounded:
     steps = expected.real / expected.scale
     above, below = steps > 2**30, (steps < -(2**30)) | (steps == 0)
     wraps = above if expected.zero_point >= 128 else below & (expected.zero_point < 0)
-    return replace(expected, tolerance=np.where(wraps, np.inf, expected.tolerance))
+    return unchecked_where(wraps, expected)
+
+
+@each_result
+def beyond_32_bits(expected: Rounded, case: Case) -> Rounded:
+    """Anything goes for a value that is near or beyond 32 bits when it is counted in output steps."""
+    steps = expected.real / along(expected.scale, expected.axis, expected.real.ndim)
+    return unchecked_where(np.abs(steps) > 2**30, expected)
+
+
+def unchecked_where(arbitrary: ArrayLike, expected: Rounded) -> Rounded:
+    return replace(expected, tolerance=np.where(arbitrary, np.inf, expected.tolerance))
+
+
+def flattened(expected: Rounded | Close, case: Case) -> Any:
+    """The result as a matrix of its last dimension."""
+    return rearranged(expected, lambda values: values.reshape(-1, values.shape[-1]))
+
+
+def layer_of(case: Case) -> Layer:
+    rank = case["weight"].ndim - 2
+    return Conv(rank, transposed="output_padding" in case.arguments) if rank else LINEAR
+
+
+def with_earlier_activation(expected: Rounded, case: Case) -> Rounded:
+    """What the sibling that used the packed weight first would give."""
+    if case.earlier is None or not case.earlier.is_sibling:
+        return expected
+    fusion = RELU if "_relu" in case.earlier.call else PLAIN
+    return Static(layer_of(case), fusion).reference(**case.arguments)
 
 
 def right_in_first_image(expected: Rounded | Quantized, case: Case) -> Rounded:
     """The rest of the batch is uninitialized memory."""
     if isinstance(expected, Quantized):
         expected = Rounded(expected.real, expected.scale, expected.zero_point, expected.dtype)
-    return replace(
-        expected, tolerance=np.where(np.indices(expected.real.shape)[0], np.inf, expected.tolerance)
-    )
+    return unchecked_where(np.indices(expected.real.shape)[0], expected)
 
 
 def overflows(case: Case) -> bool:

@@ -123,7 +123,7 @@ def _settle_child() -> None:
         torch.set_num_threads(1)
 
 
-def isolated(function: Callable[[], Result]) -> Result:
+def isolated(function: Callable[[], Result], patience: float = PATIENCE_SECONDS) -> Result:
     """Calls ``function`` in a child of its own. Returns or raises what it did, or raises `Crashed`."""
 
     def attempt(_: None) -> tuple[Result] | Exception:
@@ -132,7 +132,7 @@ def isolated(function: Callable[[], Result]) -> Result:
         except Exception as error:
             return _portable(error)
 
-    with Worker(attempt) as worker:
+    with Worker(attempt, patience) as worker:
         (answer,) = worker.map([None])
     if isinstance(answer, Exception):
         raise answer

@@ -65,7 +65,8 @@ class Checker:
     def __init__(self, share_samples: bool = False) -> None:
         self._share_samples = share_samples
         self._kernels: dict[tuple[str, bool], Kernels] = defaultdict(Kernels)
-        self._latest: dict[tuple[str, str, int], list[PreparedCase]] = {}
+        self._shared: dict[str, list[PreparedCase]] = {}
+        self._shared_for: tuple[str, int] | None = None
 
     def check(self, operator: Operator, axis: str, backend: Backend) -> None:
         __tracebackhide__ = True
@@ -90,21 +91,27 @@ class Checker:
                 end_as_known(known)
 
     def close(self) -> None:
-        self._latest.clear()
+        self._shared.clear()
         for kernels in self._kernels.values():
             kernels.retire()
 
     def _cases(self, operator: Operator, axis: str) -> list[PreparedCase]:
-        """The tests of one operator and axis follow each other, so only the latest cases are kept."""
-        if self._share_samples:
+        """One axis runs on all backends before the next, so only its cases are kept.
+
+        The nightly axes have too many to keep, and gain by meeting other samples on each backend.
+        """
+        if not self._share_samples or axis in NIGHTLY:
+            return _prepared(operator, axis, int(qtest.rng().integers(2**63)))
+        if self._shared_for != (axis, state().seed):
+            self._shared_for, self._shared = (axis, state().seed), {}
+        if operator.name not in self._shared:
             seed = zlib.crc32(f"{state().seed} {operator.name} {axis}".encode())
-        else:
-            seed = int(qtest.rng().integers(2**63))
-        key = operator.name, axis, seed
-        if key not in self._latest:
-            cases = getattr(Axes(operator, seed), axis)()
-            self._latest = {key: [PreparedCase(operator, case) for case in cases]}
-        return self._latest[key]
+            self._shared[operator.name] = _prepared(operator, axis, seed)
+        return self._shared[operator.name]
+
+
+def _prepared(operator: Operator, axis: str, seed: int) -> list[PreparedCase]:
+    return [PreparedCase(operator, case) for case in getattr(Axes(operator, seed), axis)()]
 
 
 def _template(axis: str, checker: Checker, per_backend: bool) -> Callable[..., None]:

@@ -16,6 +16,8 @@ from qtest.reference import embedding
 
 NAMES = {8: "byte", 4: "4bit", 2: "2bit"}
 PREPACK, UNPACK = "quantized::embedding_bag_prepack", "quantized::embedding_bag_unpack"
+# The kernels split their work by bags, whatever the number of elements.
+MOST_BAG_GROUPS = 40
 ROWS = 11
 INDEX_DTYPES = ("int64", "int32")
 BAG_ARGUMENTS = "indices, offsets, False, mode, mapping is not None, weights, mapping, include_last_offset"
@@ -93,7 +95,7 @@ def bag_sample(
     mode: int = 0,
 ) -> Arguments:
     """Bags of unequal lengths, an empty one among them; or ``square`` indices, whose rows are the bags."""
-    lengths = [longest, 0, 1, 4, 2] * draw.shape(2)[0]
+    lengths = [longest, 0, 1, 4, 2] * min(draw.shape(2)[0], MOST_BAG_GROUPS)
     bounds = np.cumsum([0, *lengths])
     indices = draw.rng.integers(0, ROWS, (len(lengths), 3) if square else bounds[-1])
     offsets = Tensor(bounds if include_last_offset else bounds[:-1], offset_dtype or draw.dtype)
@@ -107,6 +109,13 @@ def bag_sample(
         "mapping": Tensor(mapping, "int32") if pruned else None,
         "include_last_offset": include_last_offset,
     }
+
+
+def _chosen_rows(table: Tensor, rows: Array) -> Tensor:
+    """A real table is too large to dequantize whole."""
+    if isinstance(table, Quantized):
+        table = replace(table, scale=table.scale[rows], zero_point=table.zero_point[rows])
+    return replace(table, values=table.values[rows])
 
 
 def bag_reference(
@@ -124,7 +133,7 @@ def bag_reference(
     factors = ((chosen >= 0) * (1.0 if weights is None else weights.real.ravel()))[:, None]
     starts = range(0, chosen.size, indices.shape[1]) if offsets is None else offsets.values
     bounds = [*starts] if include_last_offset else [*starts, chosen.size]
-    rows, errors = (each[chosen] * factors for each in real_rows(table, bits))
+    rows, errors = (each * factors for each in real_rows(_chosen_rows(table, chosen), bits))
     # Each row costs a product and two additions, which round sums no larger than these.
     magnitudes = embedding.bags(np.abs(rows), bounds, 0) * np.diff(bounds)[:, None]
     return Close(
@@ -142,8 +151,9 @@ def lookup_sample(bits: int, draw: Draw, ndim: int = 1) -> Arguments:
 
 
 def lookup_reference(bits: int, table: Quantized, indices: Tensor) -> Close:
-    rows, errors = real_rows(table, bits)
-    return Close(rows[indices.values], errors[indices.values])
+    rows, errors = real_rows(_chosen_rows(table, indices.values.ravel()), bits)
+    shape = (*indices.shape, rows.shape[-1])
+    return Close(rows.reshape(shape), errors.reshape(shape))
 
 
 def narrowed(bits: int) -> str:

@@ -67,7 +67,7 @@ def _output(draw: Draw, real: Array, dtype: str) -> Arguments:
 
 
 def _layer_output(layer: Layer, arguments: Arguments) -> tuple[Array, Array]:
-    function, scalars = POST_OPS[arguments["post_op"]]
+    function, scalars = POST_OPS[arguments["post_op"]][0], arguments["scalars"]
     addend = put_together("other", arguments).real if "other" in arguments else 0.0
     fused = Fused(layer, Fusion("", lambda output, _: function(output + addend, *scalars)))
     real, error = fused.output(

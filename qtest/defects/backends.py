@@ -2,10 +2,9 @@
 
 from collections.abc import Iterable
 
-from qtest.generation.backends import REGISTRY, Backend
+from qtest.generation.backends import ENGINES, REGISTRY, Backend
 from qtest.generation.running import state
 
-ENGINES = ("x86", "fbgemm", "qnnpack", "onednn")
 ANY_BACKEND = "any"
 """Named by a defect that does not depend on the engine, and so is replayed once."""
 

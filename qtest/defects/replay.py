@@ -46,7 +46,7 @@ def replay(defect: Defect, backend_name: str) -> Finding:
 
 @cache
 def _findings(defect: Defect, backends: tuple[str, ...], within: str | None) -> dict[str, Finding]:
-    """One child serves all the backends. It inherits the context of a vendor's backend that it is ``within``."""
+    """One child serves all the backends. It inherits the context of the vendor's backend ``within``."""
     findings = {}
     with Worker(partial(_attempt, defect)) as child:
         for name in backends:

@@ -65,7 +65,7 @@ class Axes:
                 yield found
 
     def threads(self) -> Iterator[Case]:
-        """Large samples on several threads: each dtype, and each variant, contiguous and in another layout."""
+        """Large samples on several threads: each dtype and variant, contiguous and in another layout."""
         large = replace(self._usual, shape="large")
         cases = [self._case(replace(large, dtype=dtype), {}) for dtype in self.operator.dtypes]
         cases += [self._case(large, options) for options in self.operator.variants]

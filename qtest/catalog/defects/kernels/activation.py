@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from qtest.catalog.defects.kernels import in_models
 from qtest.catalog.defects.kernels.predictions import (
     beyond_32_bits,
     each_result,
@@ -32,6 +33,7 @@ CLAMPS = ("*::clamp", "aten::hardtanh*", "quantized::relu6*")
     control_is_workaround=True,
     operators=CLAMPS,
     when=lambda case: is_quint8(case) and case["x"].is_channels_last,
+    models=in_models.CLAMP_SCRAMBLES,
 )
 def qnnpack_clamp_channels_last(trigger: bool) -> None:
     """clamp, hardtanh and relu6 scramble their input's elements."""
@@ -187,6 +189,7 @@ def _positive_side_scaled(expected: Rounded, case: Case) -> Any:
     report="https://github.com/pytorch/pytorch/issues/100654",
     operators=("quantized::prelu*", "aten::_prelu_kernel"),
     when=lambda case: abs(_one_as_weight(case["weight"]) - 1) > 1e-6,
+    models=in_models.PRELU_SCALES_POSITIVES,
 )
 def prelu_positive_side(trigger: bool) -> None:
     """prelu multiplies positive inputs by 1.0 quantized as the weight is, which can be far less than 1."""

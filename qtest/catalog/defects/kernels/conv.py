@@ -9,6 +9,7 @@ import torch
 from torch.ao.nn import quantized as modules
 from torch.ao.nn.quantized import reference
 
+from qtest.catalog.defects.kernels import in_models
 from qtest.catalog.defects.kernels.linear import biases_as_dense, follows_another_fusion, has_strided_bias
 from qtest.catalog.defects.kernels.predictions import (
     layer_of,
@@ -173,6 +174,7 @@ def _with_channel_counts_swapped(case: Case) -> Arguments:
     workaround="Use the qnnpack engine.",
     operators=TRANSPOSED,
     when=lambda case: not case.invalid and _has_unequal_channels(case),
+    models=in_models.TRANSPOSED_WEIGHT_SCRAMBLED,
 )
 def onednn_conv_transpose_channels(trigger: bool, workaround: bool = False) -> None:
     """A transposed convolution that changes the number of channels scrambles its weight."""
@@ -269,6 +271,7 @@ def fbgemm_direct_conv_unpack(trigger: bool) -> None:
         not case.invalid and case["x"].shape[2] * case["weight"].shape[2] + case["padding"][0] > 1
     ),
     corrupts=True,
+    models=in_models.TRANSPOSED_3D_UNWRITTEN,
 )
 def qnnpack_conv_transpose3d(trigger: bool, workaround: bool = False) -> None:
     """conv_transpose3d computes one depth slice, and leaves the others unwritten."""
@@ -338,7 +341,7 @@ def dynamic_conv_strided_input(trigger: bool) -> None:
     op="torch.ao.nn.quantized.Conv2d",
     backends=ENGINES,
     condition="A quantized convolution module of any kind is pickled, as by `torch.save(model)`.",
-    symptom=Raises("^AttributeError.*_backward_hooks"),
+    symptom=Raises("^AttributeError.*(_backward_hooks|_modules)"),
     workaround="Save the state dict.",
     report="https://github.com/pytorch/pytorch/issues/25137",
     operators=("nn.*quantized.Conv*", "nn.quantized.dynamic.Conv*"),

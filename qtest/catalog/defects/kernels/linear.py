@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from qtest.catalog.defects.kernels import in_models
 from qtest.catalog.defects.kernels.predictions import (
     as_dense,
     beyond_32_bits,
@@ -123,6 +124,7 @@ def _counted_in_earlier_steps(expected: Rounded, case: Case) -> Rounded:
     workaround="Pack the weight again after changing a module's `scale`.",
     operators=("*quantized::linear*", "*quantized::conv*"),
     when=_follows_another_output_scale,
+    models=in_models.STALE_OUTPUT_SCALE,
 )
 def qnnpack_stale_output_scale(trigger: bool, workaround: bool = False) -> None:
     """A packed weight keeps the output scale of its first call."""

@@ -64,7 +64,7 @@ def batch_norm_empty_qparams(trigger: bool) -> None:
     corrupts=True,
 )
 def instance_norm_single_pixel(trigger: bool) -> None:
-    """group_norm and instance_norm leave every image of an N x C x 1 x 1 batch but the first uninitialized."""
+    """group_norm and instance_norm leave every image of an NxCx1x1 batch but the first uninitialized."""
     x = quint8(counting(8, 2, *[1] * (2 if trigger else 1)) * 2)
     weight, bias = torch.ones(2), torch.tensor([18.0, 200.0])
     assert_holds(quantized.group_norm(x, 1, weight, bias, 0.0, 1.0, 0), [17, 201] * 8)

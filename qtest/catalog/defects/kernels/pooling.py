@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from qtest.catalog.defects.kernels import in_models
 from qtest.catalog.defects.kernels.predictions import (
     each_result,
     is_quint8,
@@ -87,6 +88,7 @@ def pool3d_needs_batch(trigger: bool) -> None:
         and not case["ceil_mode"]
         and (case["divisor_override"] is not None or not case["count_include_pad"])
     ),
+    models=in_models.AVG_POOL_IGNORES_OPTIONS,
 )
 def qnnpack_avg_pool_options(trigger: bool) -> None:
     """avg_pool2d ignores count_include_pad and divisor_override."""

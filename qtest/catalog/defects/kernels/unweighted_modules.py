@@ -10,6 +10,7 @@ from torch import nn
 from torch.ao import quantization
 from torch.ao.nn import quantized as modules
 
+from qtest.catalog.defects.kernels import in_models
 from qtest.catalog.operators.normalization import instance_norm
 from qtest.defects import ENGINES, Raises, Wrong, defect
 from qtest.defects.tensors import assert_equal, assert_holds, quint8
@@ -57,6 +58,7 @@ def _by_own_statistics(x: Quantized, scale: float, zero_point: int, **given: Any
     workaround="Replace it with the BatchNorm that has the same statistics.",
     operators=("*.InstanceNorm?d.tracking",),
     when=lambda case: True,
+    models=in_models.INSTANCE_NORM_IGNORES_RUNNING_STATS,
 )
 def instance_norm_drops_running_stats(trigger: bool, workaround: bool = False) -> None:
     """The quantized module uses the statistics of each image, where the float one used running ones."""

@@ -1,74 +1,53 @@
 """``qtest history``."""
 
-from collections.abc import Iterator
-from heapq import nlargest
+from datetime import UTC, datetime
 
 import click
 import msgspec
 
 from qtest.cli.options import HISTORY_HELP, open_recorded, warn
+from qtest.triage.assess.owners import owners_here
+from qtest.triage.assess.quarantine import load_quarantine
 from qtest.triage.errors import InputError
-from qtest.triage.history import trends
-from qtest.triage.render.console import plain
-from qtest.triage.wording import count, listing, short
+from qtest.triage.render.trends.overview import overview
+from qtest.triage.wording import count, listing
 
-
-class Overview(msgspec.Struct):
-    runs: int
-    broken: list[trends.Broken]
-    flakiest: list[trends.Flaky]
-    slowest: list[trends.Slow]
-
-
-def _lines(overview: Overview) -> Iterator[str]:
-    yield count(overview.runs, "trunk run")
-    yield from ("", "Broken, with the commits in which it began" if overview.broken else "No test is broken.")
-    for broken in overview.broken:
-        began = f"{short(broken.last_good)}.." if broken.last_good else "at or before "
-        yield f"  {began}{short(broken.first_bad)}  {broken.test} ({broken.config}): {broken.signature}"
-    yield from ("", "Flakiest, with the 95% interval" if overview.flakiest else "No test has flaked.")
-    for flaky in overview.flakiest:
-        low, high = flaky.interval
-        rate = f"{flaky.rate:6.1%} ({low:.1%} to {high:.1%})"
-        yield f"  {rate:<26}{flaky.flakes:>5,} of {flaky.runs:<6,} {flaky.test} ({flaky.config})"
-    yield from ("", "Slowest, by the median of recent runs")
-    yield from (f"  {slow.seconds:8.2f} s  {slow.test} ({slow.config})" for slow in overview.slowest)
+TOP = {"text": 10, "json": 10, "html": 25}
 
 
 @click.command()
 @click.option("--history", "location", metavar="H", required=True, help=HISTORY_HELP)
 @click.option("--config", "only_config", metavar="NAME", help="Show this config alone.")
 @click.option("--test", "text", metavar="TEXT", default="", help="Show only tests with this in their id.")
-@click.option(
-    "--top", type=click.IntRange(1), default=10, show_default=True, help="Flaky and slow tests to list."
-)
-@click.option(
-    "--format", "output_format", type=click.Choice(["text", "json"]), default="text", show_default=True
-)
+@click.option("--top", type=click.IntRange(1), help="Rows of each ranking.  [default: 10, or 25 in HTML]")
+@click.option("--format", "output_format", type=click.Choice(list(TOP)), default="text", show_default=True)
 @click.option(
     "--prune", "keep", type=click.IntRange(1), metavar="N", help="Delete all but each config's last N runs."
 )
 def command(
-    location: str, only_config: str | None, text: str, top: int, output_format: str, keep: int | None
+    location: str, only_config: str | None, text: str, top: int | None, output_format: str, keep: int | None
 ) -> None:
-    """Show the broken, the flakiest and the slowest tests of trunk, or prune its old runs."""
+    """Show trunk's broken, flaky and slow tests and their trends, or prune its old runs."""
     history = open_recorded(location)
     if keep:
         click.echo(f"Deleted {count(history.prune(keep), 'run')}.")
         return
-    if only_config and only_config not in history.configs():
-        raise InputError(f"the history has no config {only_config!r}, only {listing(history.configs())}")
-    timelines = [history.timeline(config) for config in ([only_config] if only_config else history.configs())]
-    broken = [row for timeline in timelines for row in trends.broken(timeline) if text in row.test]
-    flaky = (row for timeline in timelines for row in trends.flaky(timeline) if text in row.test)
-    slow = (row for timeline in timelines for row in trends.slow(timeline) if text in row.test)
-    overview = Overview(
-        runs=len({(run.id, run.commit) for timeline in timelines for run in timeline.runs}),
-        broken=sorted(broken, key=lambda row: (row.test, row.config)),
-        flakiest=nlargest(top, flaky, key=lambda row: row.interval[0]),
-        slowest=nlargest(top, slow, key=lambda row: row.seconds),
-    )
-    click.echo(
-        msgspec.json.encode(overview) if output_format == "json" else "\n".join(map(plain, _lines(overview)))
-    )
+    configs = history.configs()
+    if only_config and only_config not in configs:
+        raise InputError(f"the history has no config {only_config!r}, only {listing(configs)}")
+    if not configs:
+        raise InputError("the history holds only runs in which no job finished")
+    timelines = [history.timeline(config) for config in ([only_config] if only_config else configs)]
+    today = datetime.now(UTC).date()
+    shown = overview(timelines, load_quarantine(), owners_here(), today, text, top or TOP[output_format])
+    if output_format == "json":
+        click.echo(msgspec.json.encode(shown))
+    elif output_format == "html":
+        from qtest.triage.render.trends import html
+
+        click.echo(html.render(shown, timelines, text, history.problems).encode(errors="replace"))
+    else:
+        from qtest.triage.render.trends import terminal
+
+        click.echo(terminal.render(shown), nl=False, color=True)
     warn(history.problems)

@@ -1,7 +1,8 @@
-"""What a history shows over time: the flakiest, the slowest and the broken tests."""
+"""What a history shows about its tests: the flakiest, the slowest, and those that got slower."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from statistics import median
 
 from msgspec import Struct
@@ -9,10 +10,13 @@ from msgspec import Struct
 from qtest.triage.history.history import RECENT_RUNS
 from qtest.triage.history.summary import JOB
 from qtest.triage.history.timeline import Timeline
-from qtest.triage.incidents.evidence import State
-from qtest.triage.incidents.signature import all_known
 
 _Z_95 = 1.96
+
+SAMPLED_RUNS = 24
+"""Durations are read from so many runs, spread over the history, besides the recent ones."""
+SLOWER_BY = 1.5
+SLOWER_SECONDS = 0.1
 
 
 class Flaky(Struct, frozen=True):
@@ -23,6 +27,9 @@ class Flaky(Struct, frozen=True):
     rate: float
     interval: tuple[float, float]
     """The 95% Wilson interval of ``rate``."""
+    retry_seconds: float
+    """Its failed tries times its recent duration. The history does not time each try."""
+    owners: tuple[str, ...] = ()
 
 
 class Slow(Struct, frozen=True):
@@ -31,49 +38,68 @@ class Slow(Struct, frozen=True):
     seconds: float
 
 
-class Broken(Struct, frozen=True):
+class Slower(Struct, frozen=True):
     config: str
     test: str
-    last_good: str | None
-    """The last commit on which it did not fail this way, if the history reaches back that far."""
-    first_bad: str
-    signature: str
+    before: float
+    seconds: float
+    last_fast: str
+    first_slow: str
+    samples: tuple[float, ...]
+    """Oldest first."""
 
 
 def wilson_interval(hits: int, trials: int) -> tuple[float, float]:
     centre = hits + _Z_95**2 / 2
     spread = _Z_95 * math.sqrt(hits * (trials - hits) / trials + _Z_95**2 / 4)
-    return max(0.0, (centre - spread) / (trials + _Z_95**2)), min(
-        1.0, (centre + spread) / (trials + _Z_95**2)
-    )
+    scale = trials + _Z_95**2
+    return max(0.0, (centre - spread) / scale), min(1.0, (centre + spread) / scale)
 
 
-def flaky(timeline: Timeline) -> Iterator[Flaky]:
-    flakes = {
-        test: len(seen) for test in timeline.troubled if test != JOB and (seen := timeline.flakes(test))
-    }
+def recent_seconds(timeline: Timeline) -> dict[str, float]:
+    return {test: median(seconds) for test, seconds in timeline.durations(RECENT_RUNS).items()}
+
+
+def flaky(timeline: Timeline, seconds: dict[str, float]) -> Iterator[Flaky]:
+    flakes = {test: seen for test in timeline.troubled if test != JOB and (seen := timeline.flakes(test))}
     for test, ran in timeline.count_runs(flakes).items():
-        hits, runs = flakes[test], max(ran, flakes[test])
-        yield Flaky(timeline.config, test, hits, runs, hits / runs, wilson_interval(hits, runs))
+        hits = len(flakes[test])
+        runs = max(ran, hits)
+        cost = sum(each.failed_tries for each in flakes[test]) * seconds.get(test, 0.0)
+        yield Flaky(timeline.config, test, hits, runs, hits / runs, wilson_interval(hits, runs), cost)
 
 
-def slow(timeline: Timeline) -> Iterator[Slow]:
-    for test, seconds in timeline.durations(RECENT_RUNS).items():
-        yield Slow(timeline.config, test, median(seconds))
+def slower(timeline: Timeline, seconds: dict[str, float]) -> Iterator[Slower]:
+    """Tests whose duration stepped up and stayed up. ``seconds`` are the recent durations."""
+    size = len(timeline.runs)
+    spread = (size * step // SAMPLED_RUNS for step in range(SAMPLED_RUNS))
+    series: dict[str, dict[int, float]] = {test: {} for test, now in seconds.items() if now > SLOWER_SECONDS}
+    for position in sorted({*spread, *range(size)[-RECENT_RUNS:]}) if series else ():
+        durations = timeline.durations_in(position)
+        for test in series.keys() & durations.keys():
+            # A failed try may have ended early, or at its time limit.
+            if position not in timeline.troubled.get(test, ()):
+                series[test][position] = durations[test]
+    for test, by_position in series.items():
+        positions, samples = list(by_position), tuple(by_position.values())
+        if step := _step_up(samples):
+            last_fast, first_slow = (timeline.runs[positions[each]].commit for each in (step - 1, step))
+            before, after = median(samples[:step]), median(samples[step:])
+            yield Slower(timeline.config, test, before, after, last_fast, first_slow, samples)
 
 
-def broken(timeline: Timeline) -> Iterator[Broken]:
-    """Tests that failed when they last ran, in a recent run. Runs without the test widen the range."""
-    for test in timeline.recent_failures(RECENT_RUNS):
-        ran = (seen for seen in timeline.backwards(test) if seen.state not in (State.ABSENT, State.SKIPPED))
-        first_bad = latest = next(ran)
-        if latest.state is not State.FAILED:
-            continue
-        last_good = None
-        for seen in ran:
-            alike = seen.signatures == latest.signatures or all_known(latest.signatures, seen.signatures)
-            if seen.state is not State.FAILED or not alike:
-                last_good = seen.commit
-                break
-            first_bad = seen
-        yield Broken(timeline.config, test, last_good, first_bad.commit, latest.signatures[0].text)
+def _step_up(samples: Sequence[float]) -> int:
+    """The index of the first slow sample, or 0 if there is no step that stands out from the noise."""
+    if len(samples) < 4:
+        return 0
+    logs = [math.log(each) for each in samples]
+    mean = sum(logs) / len(logs)
+    sums = list(accumulate(each - mean for each in logs))[:-1]
+    step = sums.index(min(sums)) + 1
+    before, after = sorted(samples[:step]), sorted(samples[step:])
+    if min(len(before), len(after)) < (2 if len(samples) <= 10 else 3):
+        return 0
+    is_large = median(after) >= max(median(before) * SLOWER_BY, median(before) + SLOWER_SECONDS)
+    # The two sides must not overlap. An occasional outlier is forgiven, but not in the latest runs.
+    is_clear = min(after[len(after) // 8], *samples[-2:]) > before[-1 - len(before) // 8]
+    return step if is_large and is_clear else 0

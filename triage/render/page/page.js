@@ -1,6 +1,8 @@
 "use strict";
 
 const byId = (id) => document.getElementById(id);
+const wordsOf = (search) => search.toLowerCase().split(/\s+/).filter(Boolean);
+const holdsAll = (text, words) => words.every((word) => text.includes(word));
 
 byId("theme").onclick = () => {
   const root = document.documentElement.dataset;

@@ -1,0 +1,1 @@
+"""Presents a history: ``overview`` gathers what all formats say, and each format has a module."""

@@ -26,7 +26,7 @@ from qtest.triage.logs import explain
 from qtest.triage.model.results import Results
 from qtest.triage.model.run import Job
 from qtest.triage.readers.folder import read_folder
-from qtest.triage.readers.inputs import merge
+from qtest.triage.readers.merging import merge
 from qtest.triage.render import html
 
 HERE = Path(__file__).parent

@@ -1,7 +1,7 @@
 """Reports for the tests of the comment and of the HTML page."""
 
 from qtest.triage.assess import assess
-from qtest.triage.model.findings import Cause, Finding
+from qtest.triage.model.findings import Cause, Explanation, Finding
 from qtest.triage.model.report import (
     Changes,
     Commit,
@@ -43,7 +43,7 @@ def report_of(results, **job):
     return assess(Run("1", "9919fd9", jobs, pull_request=7))
 
 
-def saturated(text, size=1, url="https://ci.example/1"):
+def saturated(text, size=1, url="https://ci.example/1", verdicts=Verdict):
     """A report with every verdict and section, in which ``text`` fills every field that a run can set."""
     error = Error(text, text, text)
     attempt = Try(Outcome.FAILED, 1.0, (error,), text, text)
@@ -75,7 +75,7 @@ def saturated(text, size=1, url="https://ci.example/1"):
             (text,),
             text,
         )
-        for verdict in Verdict
+        for verdict in verdicts
         for each in evidence
     ]
     tests = ((text, text),) * size
@@ -90,3 +90,48 @@ def saturated(text, size=1, url="https://ci.example/1"):
         skips=(Skips(text, text, 1, (text,)),),
         notes=(text,) * size,
     )
+
+
+PASSED = Try(Outcome.PASSED, 2.0)
+WRONG = KnownDefect("cat_strides", "It ignores strides.", "silent wrong result", "Call contiguous().")
+REFUSED = KnownDefect("pad_refused", "It refuses to pad.", "refusal")
+LONG_JOB = "linux-jammy-py3.11-gcc11 / test (default, 1, 5, linux.2xlarge)"
+
+
+def operator_results(defects=None, **tries):
+    """Each keyword is ``OP_BACKEND``, and so is each key of ``defects``."""
+    results = Results()
+    for name, attempts in tries.items():
+        test = f"test_ops.py::test_{name}"
+        results.labels[test] = dict(zip(("op", "backend"), name.rsplit("_", 1), strict=True))
+        for attempt in attempts:
+            results.add(test, attempt)
+    for name, defect in (defects or {}).items():
+        results.labels[f"test_ops.py::test_{name}"]["known_defect"] = defect.id
+        results.defects[defect.id] = defect
+    return results
+
+
+def everyday():
+    """A pull request with a new failure, a flake, a failed build, two defects and some skips."""
+    error = Error("AssertionError: off by one", f"in requantize, after add\n{'x' * 300}")
+    results = operator_results(
+        add_x86=[PASSED],
+        add_qnnpack=[failed("KeyError: 'axis'"), PASSED],
+        mul_x86=[Try(Outcome.FAILED, 0.5, (error,), output="calibrating")] * 2,
+        mul_qnnpack=[Try(Outcome.SKIPPED, reason="unsupported: no kernel")],
+        cat_x86=[Try(Outcome.XFAILED, reason="known")],
+        cat_qnnpack=[Try(Outcome.SKIPPED, reason="slow")],
+        embedding_bag_4bit_rowwise_offsets_with_padding_x86=[PASSED],
+        defects={"cat_x86": WRONG, "embedding_bag_4bit_rowwise_offsets_with_padding_x86": REFUSED},
+    )
+    line = "a.c:1: error: no such type"
+    explanation = Explanation(Finding(8, line, Cause.BUILD, ("cc a.c", line), 7))
+    jobs = (
+        Job("test (2)", "cpu", "success", Results(passed={"test_other.py::test_a": 1.5})),
+        Job(LONG_JOB, "cpu", "failure", results),
+        Job("build", "build", "failure", Results(), has_report=False, explanation=explanation),
+    )
+    steady = operator_results(mul_x86=[PASSED], add_qnnpack=[PASSED])
+    trunk = [Run(commit, commit, (Job("test", "cpu", "success", steady),)) for commit in ("older", "base")]
+    return assess(Run("1", "head", jobs, pull_request=7, base="base"), trunk=trunk)

@@ -1,14 +1,17 @@
 """The comment, read by cmark-gfm, the parser that GitHub uses."""
 
 import re
+from functools import cache
 from html.parser import HTMLParser
 
 import cmarkgfm
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from qtest.triage.model.findings import Cause, Explanation, Finding
+from qtest.triage.model.report import Group, Verdict
 from qtest.triage.model.results import Outcome, Results, Try
 from qtest.triage.render import markdown
 from qtest.triage.render.markdown_text import block, code, link, prose
@@ -63,11 +66,13 @@ class Page(HTMLParser):
             self.prose += data
 
 
+@cache
+def saturated_page(text):
+    return Page(markdown.render(saturated(text, verdicts=[Verdict.NEW, Verdict.FLAKY]), limit=10**7))
+
+
 def assert_stays_text(text):
-    harmless, page = (
-        Page(markdown.render(saturated("word"))),
-        Page(markdown.render(saturated(text), limit=10**7)),
-    )
+    harmless, page = saturated_page("word"), saturated_page(text)
     assert page.structure == harmless.structure
     assert page.links == harmless.links == {"https://ci.example/1"}
     assert not ACTIVE.search(page.prose)
@@ -118,7 +123,8 @@ def test_quoting_keeps_the_text():
 
 def test_a_token_is_masked_in_every_field_even_where_it_is_cut():
     for padding in range(0, 520, 13):
-        assert "a1B2" not in markdown.render(saturated(f"{'x' * padding} {TOKEN} {'y' * padding}"))
+        text = f"{'x' * padding} {TOKEN} {'y' * padding}"
+        assert "a1B2" not in markdown.render(saturated(text, verdicts=[Verdict.NEW]))
 
 
 @pytest.mark.parametrize("text", ["word", "🧪" * 3000, "`@ " * 1000, f"{'line ' * 50}\n" * 30], ids=range(4))
@@ -145,8 +151,10 @@ def test_every_failure_is_shown_or_counted():
 
 def test_a_warning_stands_outside_the_collapsed_section():
     results = Results(tries={"a.py::test_a": [failed("KeyError"), Try(Outcome.PASSED)]})
-    comment = markdown.render(report_of(results))
-    assert comment.index("Trunk has never seen this flake") < comment.index("<details")
+    report = report_of(results)
+    warned = replace(report.failures[-1], warning="Beware")
+    comment = markdown.render(replace(report, groups=(Group((warned,)),)))
+    assert comment.index("Beware") < comment.index("<details")
 
 
 def test_without_a_base_the_first_line_only_suspects_the_change():

@@ -6,20 +6,21 @@ from msgspec.structs import replace
 
 from qtest.triage.assess.owners import Owners, owners_here
 from qtest.triage.assess.suspects import suspects
-from qtest.triage.history import History
+from qtest.triage.history import History, open_history
 from qtest.triage.history.breakages import breakages
 from qtest.triage.history.timeline import Timeline
 from qtest.triage.model.ids import file_of, split
-from qtest.triage.model.report import Failure, Report, Status
+from qtest.triage.model.report import Failure, Report, Status, Verdict
 from qtest.triage.model.run import same_commit
 
 
-def attributed(report: Report, history: History, owners: Owners | None = None) -> Report:
+def attributed(report: Report, history: History | None, owners: Owners | None = None) -> Report:
     """No verdict changes. ``owners`` are by default those of the checkout in the working directory."""
     if not report.groups:
         return report
     known = owners or owners_here()
-    timeline_of = cache(lambda config: history.timeline(config, without=report.run))
+    trunk = history or open_history(None)
+    timeline_of = cache(lambda config: trunk.timeline(config, without=report.run))
     suspects_in = cache(suspects)
 
     def attribute(failure: Failure) -> Failure:
@@ -37,7 +38,8 @@ def attributed(report: Report, history: History, owners: Owners | None = None) -
 
 def _began(failure: Failure, report: Report, timeline: Timeline) -> tuple[str, str] | None:
     base, run = report.compared_with, report.run
-    if not base or not failure.test or report.against:
+    is_trunks = run.pull_request is None or failure.verdict in (Verdict.BROKEN_TRUNK, Verdict.QUARANTINED)
+    if not base or not failure.test or report.against or not is_trunks:
         return None
     for breakage in breakages(timeline, failure.test):
         commits = (each.commit for each in timeline.runs[breakage.first : breakage.last + 1])

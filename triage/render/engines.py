@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from qtest.triage.assess.counting import Ending, counts_of, endings
 from qtest.triage.incidents.tally import Tally, tally
@@ -20,12 +20,13 @@ ANY = "any"
 """Stands for the backend of a test that has none."""
 
 
-@dataclass
+@dataclass(eq=False)
 class MetDefect:
     record: KnownDefect
+    rank: int = 0
+    """Its place among all that the run met, by which a page refers to it."""
     tests: int = 0
     backends: set[str] = field(default_factory=set)
-    operators: set[str] = field(default_factory=set)
 
     @property
     def severity(self) -> str:
@@ -62,10 +63,8 @@ def defects_met(configs: Iterable[Tally]) -> dict[str, MetDefect]:
                     met[name] = MetDefect(config.results.defects.get(name, KnownDefect(name)))
                 met[name].tests += 1
                 met[name].backends.add(labels.get("backend", ANY))
-                if "op" in labels:
-                    met[name].operators.add(labels["op"])
     order = sorted(met, key=lambda name: (SEVERITIES.index(met[name].severity), -met[name].tests, name))
-    return {name: met[name] for name in order}
+    return {name: replace(met[name], rank=rank) for rank, name in enumerate(order)}
 
 
 def engines(configs: Sequence[Tally]) -> list[Engine]:

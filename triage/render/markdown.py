@@ -1,7 +1,7 @@
 """A report as GitHub's Markdown, small enough to be a comment."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
 from qtest.triage.model.report import Group, Report, Status, Verdict
@@ -58,9 +58,18 @@ def render(report: Report, *, banners: Sequence[str] = (), limit: int = COMMENT_
             _differences(against, room) if against else (),
             [_notes(report, room)],
         )
-        text = "\n\n".join(filter(None, parts)) + "\n"
-        if len(text.encode()) <= limit:
+        if text := _joined(parts, limit if room else None):
             break
+    return text
+
+
+def _joined(parts: Iterable[str], limit: int | None) -> str:
+    """Nothing if they do not fit, and then the later parts are not even written."""
+    text = ""
+    for part in filter(None, parts):
+        text += f"\n{part}\n" if text else f"{part}\n"
+        if limit is not None and len(text.encode()) > limit:
+            return ""
     return text
 
 

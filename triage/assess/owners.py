@@ -5,11 +5,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path, PurePosixPath
-
-from codeowners import CodeOwners
+from typing import TYPE_CHECKING
 
 from qtest.triage.git import git
 from qtest.triage.text import clean
+
+if TYPE_CHECKING:
+    from codeowners import CodeOwners
 
 CODEOWNERS = (".github/CODEOWNERS", "CODEOWNERS", "docs/CODEOWNERS", ".gitlab/CODEOWNERS")
 """In GitHub's order, then GitLab's. The first that exists counts."""
@@ -57,9 +59,13 @@ class Owners:
         return []
 
     @cached_property
-    def _rules(self) -> list[CodeOwners]:
+    def _rules(self) -> list["CodeOwners"]:
         """The last comes first. Each line stands alone, so that a faulty one is skipped, as on GitHub."""
         text = next((text for text in map(self._text, CODEOWNERS) if text is not None), "")
+        if not text:
+            return []
+        from codeowners import CodeOwners
+
         rules = []
         for line in reversed(text.splitlines()):
             with suppress(ValueError, re.error):

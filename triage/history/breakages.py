@@ -16,6 +16,8 @@ class Breakage(Struct, frozen=True):
     first: int
     last: int
     signature: str
+    error: str
+    """The signature with the numbers of the last failure, where the history holds them."""
     last_good: str | None
     """The last commit on which it did not fail this way, if the history reaches back that far."""
     ended: int | None
@@ -36,7 +38,8 @@ def breakages(timeline: Timeline, test: str) -> list[Breakage]:
             last, ended = ended, _neighbour(timeline, test, ended, 1)
         before = _neighbour(timeline, test, first, -1)
         last_good = None if before is None else timeline.runs[before].commit
-        found.append(Breakage(first, last, failures[last].signatures[0].text, last_good, ended))
+        latest = failures[last].tries[-1][0] if failures[last].tries else failures[last].signatures[0]
+        found.append(Breakage(first, last, latest.text, latest.measured or latest.text, last_good, ended))
     return found
 
 

@@ -29,6 +29,7 @@ class Broken(Struct, frozen=True):
     last_good: str | None
     first_bad: str
     signature: str
+    error: str
     runs: int
     owners: tuple[str, ...]
     suspects: tuple[Commit, ...]
@@ -39,7 +40,7 @@ class Ended(Struct, frozen=True):
 
     config: str
     tests: tuple[str, ...]
-    signature: str
+    error: str
     first_bad: str
     ended_by: str | None
     """``None`` if the tests no longer run."""
@@ -64,6 +65,7 @@ class Due(Struct, frozen=True):
 
 class Overview(Struct, frozen=True):
     runs: int
+    configs: list[str]
     broken: list[Broken]
     flakiest: list[trends.Flaky]
     costliest: list[trends.Flaky]
@@ -105,6 +107,7 @@ def overview(
 
     return Overview(
         runs=len({(run.id, run.commit) for timeline in timelines for run in timeline.runs}),
+        configs=[timeline.config for timeline in timelines],
         broken=sorted(broken, key=lambda row: (row.test, row.config)),
         flakiest=owned(nlargest(top, flaky, key=lambda row: row.interval[0])),
         costliest=owned(nlargest(top, flaky, key=lambda row: row.retry_seconds)),
@@ -133,6 +136,7 @@ def _broken(timeline: Timeline, found: list[tuple[str, Breakage]], owners: Owner
             breakage.last_good,
             first_bad,
             breakage.signature,
+            breakage.error,
             runs=breakage.last - breakage.first + 1,
             owners=owners.of(file_of(test)),
             suspects=suspects_in(breakage.last_good, first_bad)[:_SUSPECTS],
@@ -145,13 +149,13 @@ def _ended(timeline: Timeline, found: list[tuple[str, Breakage]]) -> Iterator[En
     together: dict[tuple[int, int, int | None], dict[str, str]] = {}
     for test, each in found:
         if each.first < each.last or timeline.runs[each.first].commit not in flaked_on(test):
-            together.setdefault((each.first, each.last, each.ended), {})[test] = each.signature
-    for (first, last, end), signatures in together.items():
+            together.setdefault((each.first, each.last, each.ended), {})[test] = each.error
+    for (first, last, end), errors in together.items():
         began, over = timeline.runs[first].time, timeline.runs[last + 1 if end is None else end].time
         yield Ended(
             timeline.config,
-            tests=tuple(signatures),
-            signature=next(iter(signatures.values())),
+            tests=tuple(errors),
+            error=next(iter(errors.values())),
             first_bad=timeline.runs[first].commit,
             ended_by=None if end is None else timeline.runs[end].commit,
             began=began,

@@ -9,7 +9,7 @@ from typing import Any
 
 from qtest.parametrization.case import CASE, Case, Target
 from qtest.parametrization.template import PARAMETRIZERS, Arguments, Row, parametrizers
-from qtest.parametrization.wrapping import Test, first_foreign, synchronous, wrap
+from qtest.parametrization.wrapping import Test, first_foreign, synchronous, without_mocks, wrap
 
 
 class Family:
@@ -124,7 +124,7 @@ class Family:
                     f"the decorator {decorator!r} of {self.names[index]} did not give one test"
                 )
             test = result
-        vars(test)["__signature__"] = self._left_for_fixtures(passed, _mock_arguments(test))
+        vars(test)["__signature__"] = self._left_for_fixtures(passed, _patches_on(test))
         return test
 
     def _drops_coroutines(self) -> bool:
@@ -134,27 +134,22 @@ class Family:
             return False
         return not issubclass(owner, unittest.IsolatedAsyncioTestCase)
 
-    def _left_for_fixtures(self, passed: tuple[str, ...], mocks: int) -> inspect.Signature:
+    def _left_for_fixtures(self, passed: tuple[str, ...], patches: list[Any]) -> inspect.Signature:
         """The signature without what the case and mock.patch supply. pytest fills the rest."""
         left = [value for name, value in self._signature.parameters.items() if name not in passed]
         bound = int(self.site.owner is not None and self._binding is not staticmethod)
-        del left[bound : bound + mocks]
+        left[bound:] = without_mocks(left[bound:], patches)
         return self._signature.replace(parameters=left)
 
 
-def _mock_arguments(test: Test) -> int:
-    """How many positional arguments the ``mock.patch`` decorators on a test add."""
-    mock = sys.modules.get("unittest.mock")
-    patches = set()
+def _patches_on(test: Test) -> list[Any]:
+    """The ``mock.patch`` decorators in all layers of a test. Other people's layers repeat the list below."""
+    patches = {}
     layer: Test | None = test
-    while mock and layer:
-        patches |= {
-            id(patch)
-            for patch in getattr(layer, "patchings", ())
-            if patch.new is mock.DEFAULT and not patch.attribute_name
-        }
+    while layer:
+        patches |= {id(patch): patch for patch in getattr(layer, "patchings", ())}
         layer = getattr(layer, "__wrapped__", None)
-    return len(patches)
+    return list(patches.values())
 
 
 def _listed(names: Iterable[str]) -> str:

@@ -2,8 +2,9 @@
 
 import functools
 import inspect
-from collections.abc import Awaitable, Callable
-from contextlib import AbstractContextManager, nullcontext, suppress
+import sys
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 
 Test = Callable[..., Any]
@@ -20,18 +21,46 @@ def wrap(test: Test, before: Hook = lambda args, kwargs: None) -> Test:
     The hook may raise, change ``kwargs``, or return a context in which the test is to run.
     """
 
+    # A mock.patch above joins the list of one below, if it finds that, and would so reach every case.
+    # It finds this list instead, which joins the one below only while this wrapper runs.
+    below: list[Any] | None = getattr(test, "patchings", None)
+    above: list[Any] = []
+
     def call(*args: Any, **kwargs: Any) -> Any:
-        with before(args, kwargs) or nullcontext():
+        with before(args, kwargs) or nullcontext(), _joined(below, above):
             return _finished(test(*args, **kwargs))
 
     async def call_async(*args: Any, **kwargs: Any) -> Any:
-        with before(args, kwargs) or nullcontext():
+        with before(args, kwargs) or nullcontext(), _joined(below, above):
             return await test(*args, **kwargs)
 
     wrapper = functools.wraps(test)(call_async if inspect.iscoroutinefunction(test) else call)
-    # mock.patch joins the list of an inner patch when it finds one, and would so reach every case.
-    vars(wrapper).pop("patchings", None)
+    if below is not None:
+        vars(wrapper)["patchings"] = above
     return wrapper
+
+
+def _joined(below: list[Any] | None, above: list[Any]) -> AbstractContextManager[None]:
+    return _extended(below, above) if below is not None and above else nullcontext()
+
+
+@contextmanager
+def _extended(patches: list[Any], more: list[Any]) -> Iterator[None]:
+    size = len(patches)
+    patches += more
+    try:
+        yield
+    finally:
+        del patches[size:]
+
+
+def without_mocks(parameters: list[inspect.Parameter], patches: Iterable[Any]) -> list[inspect.Parameter]:
+    """The parameters that these ``mock.patch`` decorators leave unfilled."""
+    parts = [part for patch in patches for part in (patch, *patch.additional_patchers)]
+    mocks = [part for part in parts if part.new is sys.modules[type(part).__module__].DEFAULT]
+    keywords = {part.attribute_name for part in mocks}
+    positional = sum(part.attribute_name is None for part in mocks)
+    return [parameter for parameter in parameters[positional:] if parameter.name not in keywords]
 
 
 def synchronous(test: Test) -> Test:

@@ -9,6 +9,7 @@ from qtest.generation.devices.conditions import (
     expectedFailureMeta,
     expectedFailureMPS,
     expectedFailureXPU,
+    largeTensorTest,
     onlyAccelerator,
     onlyCPU,
     onlyCUDA,
@@ -34,9 +35,10 @@ from qtest.generation.devices.conditions import (
 from qtest.generation.devices.dtypes import dtypes, dtypesIfCPU, dtypesIfCUDA
 from qtest.generation.devices.instantiate import instantiate_device_type_tests
 from qtest.generation.devices.ops import OpDTypes, ops
+from qtest.generation.devices.tolerances import precisionOverride, tol, toleranceOverride
 from qtest.generation.per_backend import instantiate_backend_tests
 from qtest.generation.running import label, rng, tier
-from qtest.generation.testcase import TestCase, run_tests
+from qtest.generation.testcase import TestCase, run_tests, slowTest
 from qtest.parametrization import (
     ParametrizeError,
     decorateIf,
@@ -66,6 +68,7 @@ __all__ = [
     "instantiate_device_type_tests",
     "instantiate_parametrized_tests",
     "label",
+    "largeTensorTest",
     "onlyAccelerator",
     "onlyCPU",
     "onlyCUDA",
@@ -76,6 +79,7 @@ __all__ = [
     "onlyXPU",
     "ops",
     "parametrize",
+    "precisionOverride",
     "register_backend",
     "reparametrize",
     "rng",
@@ -93,6 +97,9 @@ __all__ = [
     "skipXLA",
     "skipXPU",
     "skipXPUIf",
+    "slowTest",
     "subtest",
     "tier",
+    "tol",
+    "toleranceOverride",
 ]

@@ -12,7 +12,7 @@ from qtest.triage.errors import InputError
 from qtest.triage.logs import explain
 from qtest.triage.logs.output import as_json, as_text, unreadable_as_json
 from qtest.triage.logs.rules import user_rules
-from qtest.triage.readers.inputs import Found
+from qtest.triage.readers.search import Found
 from qtest.triage.text import clean
 
 

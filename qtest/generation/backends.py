@@ -10,6 +10,8 @@ from typing import Any
 
 ENGINES = ("x86", "fbgemm", "qnnpack", "onednn")
 ENTRY_POINTS = "qtest.backends"
+SINGLE_DEVICES = ("cpu", "meta", "lazy")
+"""Device types that every build of torch has, and that take no index."""
 INSTALL_TORCH = "pip install 'qtest[torch]'"
 
 
@@ -79,7 +81,7 @@ def _why_missing(backend: Backend) -> str | None:
 def device_count(device_type: str) -> int:
     import torch
 
-    if device_type in ("cpu", "meta"):
+    if device_type in SINGLE_DEVICES:
         return 1
     module: Any = getattr(torch, device_type, None)
     return module.device_count() if hasattr(module, "is_available") and module.is_available() else 0

@@ -69,16 +69,17 @@ def fresh_seed() -> int:
 
 def seed_global_generators(device_type: str) -> None:
     """Seeds Python, NumPy and torch from the running test's id, so that any case replays alone."""
-    import torch
+    seed_loaded_generators(_seed(), accelerators=device_type != "cpu")
 
-    seed = _seed()
+
+def seed_loaded_generators(seed: int, accelerators: bool = True) -> None:
+    """Seeds Python, and NumPy and torch if they have been imported."""
     random.seed(seed)
     if numpy := sys.modules.get("numpy"):
         numpy.random.seed(seed % 2**32)
-    if device_type == "cpu":
-        torch.default_generator.manual_seed(seed)  # torch.manual_seed also records a stack per device.
-    else:
-        torch.manual_seed(seed)
+    if torch := sys.modules.get("torch"):
+        # torch.manual_seed also records a stack per device.
+        (torch if accelerators else torch.default_generator).manual_seed(seed)
 
 
 def _seed(*keys: object) -> int:

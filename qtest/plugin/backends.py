@@ -10,6 +10,7 @@ from pytest_qtest import CURRENT_ITEM
 from qtest.generation import running
 from qtest.generation.backends import REGISTRY, Backend
 from qtest.generation.per_backend import backend_of, missing_message, running_on
+from qtest.plugin.pytest_internals import TerminalReporter, worker_input
 from qtest.plugin.selection import requests
 
 _BACKEND = pytest.StashKey[Backend]()
@@ -22,7 +23,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.add_cleanup(stack.close)
     tier, seed = config.getoption("qtest_tier", None), config.getoption("qtest_seed", None)
     if tier == "nightly" and seed is None:
-        seed = getattr(config, "workerinput", {}).get("qtest_seed") or running.fresh_seed()
+        seed = (worker_input(config) or {}).get("qtest_seed") or running.fresh_seed()
     config.stash[_SEED] = seed or 0
     stack.enter_context(running.changed(tier=tier or "default", seed=seed or 0))
     if item := config.stash.get(CURRENT_ITEM, None):
@@ -37,7 +38,7 @@ def pytest_configure_node(node: Any) -> None:
     node.workerinput["qtest_seed"] = node.config.stash[_SEED]
 
 
-def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter, config: pytest.Config) -> None:
+def pytest_terminal_summary(terminalreporter: TerminalReporter, config: pytest.Config) -> None:
     if seed := config.stash[_SEED]:
         terminalreporter.write_line(f"Repeat this run with --qtest-seed={seed}")
 

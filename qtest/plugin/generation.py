@@ -12,8 +12,9 @@ from qtest.parametrization import ParametrizeError, instantiate_parametrized_tes
 from qtest.parametrization.bulk import collector_paused
 from qtest.parametrization.case import case_of, shared_signature
 from qtest.parametrization.template import parametrizers
-from qtest.parametrization.wrapping import synchronous, wrap
+from qtest.parametrization.wrapping import synchronous, without_mocks, wrap
 from qtest.plugin.exposure import function_cases, selected_cases_only
+from qtest.plugin.pytest_internals import function_like
 
 Nodes = list[pytest.Item | pytest.Collector]
 
@@ -112,7 +113,7 @@ def _from_model(collector: pytest.Module | pytest.Class, name: str, case: Any) -
         return made
     if (model := models[key]) is None:
         return None
-    return [pytest.Function.from_parent(collector, name=name, fixtureinfo=model._fixtureinfo)]
+    return [function_like(model, collector, name)]
 
 
 def _is_unittest(node: object) -> TypeGuard[pytest.Function]:
@@ -124,7 +125,9 @@ def _required_arguments(method: Any) -> list[str]:
     parameters = list(signature.parameters.values()) if signature else []
     return [
         parameter.name
-        for parameter in parameters[inspect.ismethod(method) :]
+        for parameter in without_mocks(
+            parameters[inspect.ismethod(method) :], getattr(method, "patchings", ())
+        )
         if parameter.default is parameter.empty
         and parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
     ]

@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from pathlib import Path
 
 import pytest
 
+from qtest.plugin.pytest_internals import Place, requested_places
+
 Filter = Callable[[str], bool]
-Place = tuple[Path, tuple[str, ...]]
 
 _FILTERS = pytest.StashKey[list[Filter]]()
 _REQUESTS = pytest.StashKey[tuple[object, "Requests"]]()
@@ -44,11 +44,10 @@ class Requests:
 
 
 def requests(session: pytest.Session) -> Requests:
-    # pytest has no public form of its resolved arguments, and config.args is not always what it collects.
-    arguments = session._initial_parts
+    places = requested_places(session)
     known = session.stash.get(_REQUESTS, None)
-    if known is None or known[0] is not arguments:
-        known = arguments, Requests((argument.path, tuple(argument.parts)) for argument in arguments)
+    if known is None or known[0] is not places:
+        known = places, Requests(places)
         session.stash[_REQUESTS] = known
     return known[1]
 

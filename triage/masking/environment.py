@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from urllib.parse import quote, unquote
 
 from qtest.triage.masking.patterns import MASK, NAMES
@@ -22,9 +22,9 @@ _seen: set[tuple[str, str]] = set()
 _values: list[str] = []
 
 
-def learn_secrets() -> None:
-    """Take in the environment as it is now. A secret stays known when its variable is gone."""
-    fresh = os.environ.items() - _seen
+def learn_secrets(variables: Mapping[str, str] = os.environ) -> None:
+    """Take in an environment as it is now. A secret stays known when its variable is gone."""
+    fresh = variables.items() - _seen
     _seen.update(fresh)
     secrets = (secret for name, value in fresh for secret in _secrets_in(name, value))
     spellings = {spelling for secret in secrets for spelling in _spellings(secret)}

@@ -18,7 +18,7 @@ def tagged(digest: bytes) -> str:
 class Rule(NamedTuple):
     """``pattern`` matches a secret, after an optional group ``keep`` that only introduces it.
 
-    It runs only on text that holds one of ``hints`` (in lower case), which spares most text every regex.
+    It runs only on a line that holds one of ``hints`` (in lower case), which spares most text every regex.
     """
 
     hints: tuple[str, ...]
@@ -30,7 +30,8 @@ def _rule(hints: str, secret: str, after: str = "") -> Rule:
 
 
 _PASSWORD = "password|passwd|passphrase|(?<=_)pass|(?<=_)pwd"
-_KEY = "(?:api|access|account|auth|deploy|encryption|private|secret|signing)[_-]?key"
+_KEY_KINDS = ("api", "access", "account", "auth", "deploy", "encryption", "private", "secret", "signing")
+_KEY = f"(?:{'|'.join(_KEY_KINDS)})[_-]?key"
 # A language model's tokens are no secrets, and may be all that tells two errors apart.
 _MODEL_TOKENS = (
     "pad",
@@ -51,7 +52,9 @@ _TOKEN = "token" + "".join(rf"(?<!\b{kind}_token)(?<!_{kind}_token)" for kind in
 _CREDENTIALS = f"{_PASSWORD}|secret|credentials?|{_KEY}"
 NAMES = f"{_CREDENTIALS}|{_TOKEN}"
 """How the names of secrets end. Letter case does not count."""
-_NAME_HINTS = "token secret pass pwd credential key"
+_NAME_HINTS = "token secret passw passphrase _pass pwd credential " + " ".join(
+    f"{kind}{joint}key" for kind in _KEY_KINDS for joint in ("", "_", "-")
+)
 
 _START = r"(?<![A-Za-z0-9_-])"
 # A plain word after a space continues a sentence, and may be all that tells two errors apart.
@@ -67,13 +70,14 @@ _QUOTED = (
 _BARE = r"""[^\s"'&]{3,}[^\s"'&\]),;]"""
 _CODE = r"(?:str|bytes|bool|null|None|[Tt]rue|[Ff]alse|\w*Str(?:ing)?|string|\w+\[.*)[,;]?$|[$<{*|>]"
 
+_KEY_MARK = "key-----"
 _PRIVATE_KEY = re.compile(
     r"(-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,6}-----)(.*?)(?=-----END |\Z)", re.DOTALL
 )
 
 _RULES = (
     # The rest of a private key whose first line was cut off.
-    _rule("key-----", r"[A-Za-z0-9+/]{60,}=*"),
+    _rule(_KEY_MARK, r"[A-Za-z0-9+/]{60,}=*"),
     _rule("ghp_ gho_ ghu_ ghs_ ghr_", r"gh[pousr]_(?:\d+_eyJ[\w.-]+|\w{1,40}\.\.\.\w+|[A-Za-z0-9]{20,})"),
     _rule("github_pat_", r"github_pat_(?:\w{1,40}\.\.\.\w+|\w{20,})"),
     _rule("akia asia", r"(?<![A-Z0-9])A[KS]IA[A-Z0-9]{16}(?![A-Z0-9])"),
@@ -106,7 +110,7 @@ _RULES = (
     # A line of YAML or of a header. pytest may have put its "E" before it.
     _rule(
         _NAME_HINTS,
-        rf"(?!{_CODE})[^\s\"']{{4,}}(?: [^\s=#]+){{0,8}}(?=[ \t]*(?:#.*)?$)",
+        rf"(?!{_CODE})[^\s\"']{{4,}}(?: [^\s=#]+){{0,8}}(?=\s*(?:#.*)?$)",
         after=rf"^E?[ \t>+-]{{0,64}}+[\w.-]{{0,48}}?"
         rf"(?i:{_CREDENTIALS}|(?<=[a-z][_-]){_TOKEN})(?<=[a-z]): {{1,16}}",
     ),
@@ -123,20 +127,28 @@ _HINT_FINDER = BytesAhoCorasick([hint.encode() for hint in _HINTS], implementati
 
 @cache
 def _compiled(pattern: str) -> re.Pattern[str]:
-    return re.compile(pattern, re.MULTILINE)
+    return re.compile(pattern)
 
 
 def mask_patterns(text: str) -> str:
-    found = _HINT_FINDER.find_matches_as_indexes(text.encode(errors="replace").lower(), overlapping=True)
-    if not found:
+    if not _hints_in(text):
         return text
     if "PRIVATE KEY" in text:
         text = _PRIVATE_KEY.sub(_mask_key, text)
-    hints = {_HINTS[index] for index, _, _ in found}
-    for rule in _RULES:
+    cut_key = {_KEY_MARK} if _KEY_MARK in text.lower() else set()
+    return "\n".join(_mask_line(line, _hints_in(line) | cut_key) for line in text.split("\n"))
+
+
+def _hints_in(text: str) -> set[str]:
+    found = _HINT_FINDER.find_matches_as_indexes(text.encode(errors="replace").lower(), overlapping=True)
+    return {_HINTS[index] for index, _, _ in found}
+
+
+def _mask_line(line: str, hints: set[str]) -> str:
+    for rule in _RULES if hints else ():
         if not hints.isdisjoint(rule.hints):
-            text = _compiled(rule.pattern).sub(_mask_secret, text)
-    return text
+            line = _compiled(rule.pattern).sub(_mask_secret, line)
+    return line
 
 
 def _mask_secret(found: re.Match[str]) -> str:

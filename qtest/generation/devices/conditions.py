@@ -4,6 +4,7 @@ They decide when the test runs, so they also serve in ``subtest``, ``decorateIf`
 in classes that are instantiated for backends.
 """
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
@@ -50,6 +51,40 @@ def expectedFailure(device_type: DeviceTypes | None, dtype: object = None) -> De
         return _must_raise() if expected else None
 
     return partial(wrap, before=before)
+
+
+def largeTensorTest(
+    size: int | str | Callable[..., int], device: str | None = None, inductor: bool = False
+) -> Decorator:
+    """Skips unless that many bytes, such as ``"4GB"``, are free on the device.
+
+    A function gets the test's arguments. ``inductor`` is accepted for torch's sake, and has no effect.
+    """
+    if isinstance(size, str):
+        if not re.fullmatch(r"(?i)\d+ ?GB", size):
+            raise ParametrizeError(f'largeTensorTest wants bytes or a size such as "4GB", but got {size!r}')
+        size = int(size[:-2]) * 2**30
+
+    def before(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        place = device or getattr(args[0], "device", None) or _device_type(args)
+        if _free_bytes(place) < (size(*args, **kwargs) if callable(size) else size):
+            raise SkipTest(f"Insufficient {place} memory")
+
+    return partial(wrap, before=before)
+
+
+def _free_bytes(place: str) -> int:
+    import psutil
+    import torch
+
+    device = torch.device(place)
+    if device.type not in ("cuda", "xpu"):
+        return psutil.virtual_memory().available
+    if not device_count(device.type):
+        return 0
+    accelerator = getattr(torch, device.type)
+    accelerator.empty_cache()
+    return int(accelerator.mem_get_info(device.index)[0])
 
 
 class deviceCountAtLeast(Parametrizer):

@@ -3,16 +3,19 @@
 import types
 import unittest
 from collections.abc import MutableMapping, Sequence
+from contextlib import AbstractContextManager
+from functools import cache
 from typing import Any
 
-from qtest.generation.backends import device_count
+from qtest.generation.backends import SINGLE_DEVICES, device_count
 from qtest.generation.devices.dtypes import dtype_suffix
+from qtest.generation.devices.tolerances import overridden
 from qtest.generation.targets import EveryTest, Names, checked_choice
 from qtest.generation.testcase import TestCase
 from qtest.parametrization import ParametrizeError
 from qtest.parametrization.case import joined
 from qtest.parametrization.instantiate import instantiate, set_aside
-from qtest.parametrization.template import Axis, Row, Site
+from qtest.parametrization.template import Arguments, Axis, Row, Site
 
 DEVICE_TYPES = ("cpu", "cuda", "meta", "mps", "xpu", "hpu", "mtia", "xla", "lazy", "privateuse1")
 
@@ -47,10 +50,23 @@ class DeviceTarget(EveryTest):
         suffixes = ([dtype_suffix(axis.row(i).arguments) for i in range(len(axis.names))] for axis in axes)
         return [name + end for name, end in zip(super().names(site, axes), joined("", suffixes), strict=True)]
 
+    def context(self, arguments: Arguments, instance: object) -> AbstractContextManager[None] | None:
+        if self.device_type == "lazy":
+            _start_lazy_backend()
+        return overridden(instance, arguments) if isinstance(instance, DeviceTestCase) else None
+
+
+@cache
+def _start_lazy_backend() -> None:
+    """torch refuses a second start."""
+    import torch._lazy.ts_backend
+
+    torch._lazy.ts_backend.init()
+
 
 def devices_of(device_type: str) -> list[str]:
     """Never empty: the tests of a missing device need their arguments too, though they are skipped."""
-    if device_type in ("cpu", "meta"):
+    if device_type in SINGLE_DEVICES:
         return [device_type]
     return [f"{device_type}:{index}" for index in range(device_count(device_type) or 1)]
 
@@ -60,7 +76,7 @@ def instantiate_device_type_tests(
     scope: MutableMapping[str, Any],
     except_for: Names = None,
     only_for: Names = None,
-    *,
+    include_lazy: bool = False,
     allow_mps: bool = False,
     allow_xpu: bool = False,
 ) -> None:
@@ -72,6 +88,8 @@ def instantiate_device_type_tests(
     only, excepted = checked_choice(generic_test_class, only_for, except_for, DEVICE_TYPES)
     defaults = ["cpu", "cuda", *(["mps"] if allow_mps else []), *(["xpu"] if allow_xpu else [])]
     wanted = [name for name in dict.fromkeys(only or defaults) if name not in excepted]
+    if include_lazy and "lazy" not in wanted:
+        wanted.append("lazy")
     if not wanted:
         raise ParametrizeError(f"{generic_test_class.__name__}: except_for leaves no device type")
     set_aside(generic_test_class, EveryTest())

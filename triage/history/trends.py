@@ -73,15 +73,16 @@ def slower(timeline: Timeline, seconds: dict[str, float]) -> Iterator[Slower]:
     """Tests whose duration stepped up and stayed up. ``seconds`` are the recent durations."""
     size = len(timeline.runs)
     spread = (size * step // SAMPLED_RUNS for step in range(SAMPLED_RUNS))
-    series: dict[str, dict[int, float]] = {test: {} for test, now in seconds.items() if now > SLOWER_SECONDS}
-    for position in sorted({*spread, *range(size)[-RECENT_RUNS:]}) if series else ():
-        durations = timeline.durations_in(position)
-        for test in series.keys() & durations.keys():
-            # A failed try may have ended early, or at its time limit.
-            if position not in timeline.troubled.get(test, ()):
-                series[test][position] = durations[test]
-    for test, by_position in series.items():
-        positions, samples = list(by_position), tuple(by_position.values())
+    tests = [test for test, now in seconds.items() if now > SLOWER_SECONDS]
+    sampled = sorted({*spread, *range(size)[-RECENT_RUNS:]}) if tests else []
+    runs = [list(map(timeline.durations_in(position).get, tests)) for position in sampled]
+    for test, series in zip(tests, zip(*runs, strict=True), strict=True):
+        if max(filter(None, series)) < SLOWER_BY * min(filter(None, series)):
+            continue
+        # A failed try may have ended early, or at its time limit.
+        failed = timeline.troubled.get(test, ())
+        timed = {at: each for at, each in zip(sampled, series, strict=True) if each and at not in failed}
+        positions, samples = list(timed), tuple(timed.values())
         if step := _step_up(samples):
             last_fast, first_slow = (timeline.runs[positions[each]].commit for each in (step - 1, step))
             before, after = median(samples[:step]), median(samples[step:])

@@ -10,9 +10,12 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from qtest.api import *  # noqa: F403
+    from qtest.checking import check as check
 else:
 
     def __getattr__(name):
+        if name == "check":  # It stands above all that the rest of the API is built from.
+            return import_module("qtest.checking").check
         # "from qtest import cli" asks here before it looks for a submodule.
         if name != "__all__" and (name.startswith("_") or find_spec(f"{__name__}.{name}")):
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
@@ -24,4 +27,4 @@ else:
         return getattr(api, name)
 
     def __dir__():
-        return list(import_module("qtest.api").__all__)
+        return [*import_module("qtest.api").__all__, "check"]

@@ -3,7 +3,7 @@
 Each project's flaky tests keep their measured rates. A flaky failure is followed by another as often as
 the rules assume, half as often, or far more often. Trunk breaks now and then for a stretch of commits, with
 a steady or a noisy number in the error, and one commit in ten has no run. A change is judged when its base
-is among the last commits, with the history as it is then. Every test gets three tries and the extra ones
+is among the last commits, with the history as it is then. Every test gets three tries and the further ones
 that triage asks for, and a job whose status is ``rerun`` is run again, twice at most.
 """
 
@@ -19,7 +19,7 @@ from msgspec.structs import replace
 
 from benchmarks.figure import Figure, data_folder
 from qtest.triage.assess import assess
-from qtest.triage.assess.extra_tries import extra_tries
+from qtest.triage.assess.extra_tries import extra_tries, further_retries
 from qtest.triage.formats.run_file import RunFile
 from qtest.triage.history import open_history
 from qtest.triage.model.report import Status
@@ -28,7 +28,7 @@ from qtest.triage.model.run import Job
 from qtest.triage.readers.folder import run_without_jobs
 
 BURSTS, TRIES, RERUNS = (0.2, 0.44, 0.7), 3, 2
-HEALTHY, COMMITS, FIRST_CHANGE, BASE_LAG = 20, 150, 50, 3
+HEALTHY, COMMITS, FIRST_CHANGE, BASE_LAG = 20, 300, 200, 3
 BREAK_CHANCE, MEAN_STRETCH, NO_RUN_CHANCE = 0.05, 6, 0.1
 CHANGE_CHANCE, REGRESSION_CHANCE = 0.4, 0.05
 RAISED_RATES = (0.1, 0.2, 0.3, 0.5)
@@ -95,8 +95,9 @@ class Project:
         if generator.random() < NO_RUN_CHANCE:
             self.without_run.add(number)
             return
-        run = run_without_jobs(self.run_file(f"c{number}", number - 1))
-        self.history.record(replace(run, jobs=(self.job(self.first_pass(self.usual | broken), 1),)))
+        run_file = self.run_file(f"c{number}", number - 1)
+        job = self.job(self.with_retries(self.usual | broken, run_file), 1)
+        self.history.record(replace(run_without_jobs(run_file), jobs=(job,)))
 
     def run_file(self, commit: str, base: int) -> RunFile:
         ancestors = tuple(f"c{number}" for number in range(base - 1, max(base - 20, -1), -1))
@@ -113,12 +114,15 @@ class Project:
             results.add(test, Try(Outcome.PASSED, extra=extra))
         return fails
 
-    def first_pass(self, faults: dict[str, Fault]) -> Results:
+    def with_retries(self, faults: dict[str, Fault], run_file: RunFile) -> Results:
         results = Results()
         for test, fault in faults.items():
             for _ in range(TRIES):
                 if not self.try_once(test, fault, results):
                     break
+        while failing := further_retries(self.history, CONFIG, run_file, results):
+            for test in failing:
+                self.try_once(test, faults[test], results)
         return results
 
     def job(self, results: Results, attempt: int) -> Job:
@@ -154,7 +158,7 @@ class Project:
         jobs: list[Job] = []
         statuses: list[Status] = []
         while len(jobs) <= RERUNS and statuses[-1:] in ([], [Status.RERUN]):
-            results = self.first_pass(faults)
+            results = self.with_retries(faults, run_file)
             while wanted := extra_tries(self.history, CONFIG, run_file, results):
                 for test, tries in wanted.items():
                     for _ in range(tries):
@@ -175,7 +179,10 @@ class Project:
             self.commit()
             for kind in Kind if number >= FIRST_CHANGE else ():
                 base = number - self.generator.randrange(BASE_LAG)
-                if self.generator.random() < chances[kind] and (made := self.regression(kind, base)) is not None:
+                if (
+                    self.generator.random() < chances[kind]
+                    and (made := self.regression(kind, base)) is not None
+                ):
                     yield kind, self.judge(base, made)
 
 
@@ -204,7 +211,9 @@ def figures(rates: dict[str, dict[str, float]], seed: int = 0) -> Iterator[Figur
     for burst, changes in innocent.items():
         name = f"Innocent changes, where {burst:.0%} of flaky failures repeat, that"
         failing = _share([each.final for each in changes], Status.FAIL)
-        yield Figure(f"{name} end as `fail`", failing, peer, _share([c.by_name for c in changes], Status.FAIL))
+        yield Figure(
+            f"{name} end as `fail`", failing, peer, _share([c.by_name for c in changes], Status.FAIL)
+        )
         yield Figure(f"{name} need a rerun", _share([c.first for c in changes], Status.RERUN), peer, "none")
 
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from qtest.triage.assess import assess
 from qtest.triage.assess.against import as_change_and_base
+from qtest.triage.assess.attribution import attributed
 from qtest.triage.assess.reviewed import reviewed_settings
 from qtest.triage.config import load_config
 from qtest.triage.errors import HistoryUnavailable, InputError
@@ -45,7 +46,7 @@ def judge(
             judged = assess(
                 run, history=history, trunk=trunk, config=config, quarantine=quarantine, own_shard=own_shard
             )
-            return replace(judged, against=base)
+            return attributed(replace(judged, against=base), history or open_history(None))
 
         try:
             result = report(run, history)

@@ -16,6 +16,7 @@ from qtest.triage.incidents.evidence import State, Trunk
 from qtest.triage.incidents.incident import Incident
 from qtest.triage.incidents.signature import Signature, lines_of
 from qtest.triage.incidents.tally import Tally
+from qtest.triage.model.findings import Finding
 from qtest.triage.model.ids import reproduce
 from qtest.triage.model.report import Failure, Status, Verdict
 from qtest.triage.model.results import Error, still_fails
@@ -78,11 +79,16 @@ def _failure(evidence: Evidence) -> Failure:
         warning=ruling.warning,
         tries=incident.tries,
         error=error,
-        finding=finding or next(iter(incident.findings), None),
+        finding=finding or next(iter(incident.findings), None) or _line_in_log(incident),
         reproduce=reproduce(incident.test, _command(incident.job), incident.polluters)
         if incident.test
         else "",
     )
+
+
+def _line_in_log(incident: Incident) -> Finding | None:
+    explanation = incident.job.explanation
+    return explanation.lines.get(incident.test) if explanation and incident.test else None
 
 
 def _command(job: Job) -> Sequence[str]:

@@ -7,6 +7,7 @@ import math
 import re
 from collections.abc import Sequence
 from enum import IntEnum
+from functools import lru_cache
 from itertools import chain, pairwise
 
 from msgspec import Struct
@@ -72,6 +73,7 @@ def equal(one: str, other: str) -> bool:
     return math.isclose(a, b, rel_tol=ROUNDING) if is_fraction else a == b and abs(a) < 2**53
 
 
+@lru_cache(maxsize=4096)
 def _amount(value: str) -> float | None:
     found = _VALUE.fullmatch(value)
     if not found or found[1].count(".") > 1:
@@ -134,7 +136,8 @@ def _varies(runs: Sequence[Samples]) -> bool:
 def _same_level(there: Samples, runs: Sequence[Samples]) -> Samples:
     """All of trunk's tries, but for runs that ``there`` shows to lie on another level."""
     if len(there) >= ENOUGH_TRIES and _differ(there):
-        runs = [run for run in runs if min(_distances(run, there), default=0) <= FAR]
+        own = set(there)
+        runs = [run for run in runs if own & set(run) or min(_distances(run, there), default=0) <= FAR]
     return [*chain(*runs)] or there
 
 

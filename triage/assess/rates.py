@@ -5,7 +5,7 @@ from math import exp, lgamma, log
 
 from msgspec import Struct
 
-from qtest.triage.incidents.evidence import Sighting
+from qtest.triage.incidents.evidence import Sighting, Trunk
 from qtest.triage.model.results import Outcome, Try
 
 BURST = 0.44
@@ -33,6 +33,25 @@ class Recurrences(Struct, frozen=True):
     chances: int
 
 
+class Record(Struct, frozen=True):
+    """How a flake has behaved on trunk."""
+
+    runs: int
+    episodes: int
+    """The runs in which it struck."""
+    recoveries: int
+    """Those of them in which the test passed in the end."""
+    failed_tries: int
+
+
+def record_of(flakes: Sequence[Sighting], trunk: Trunk) -> Record:
+    """A frequent flake often takes all the tries of a run, so failures with its errors count too."""
+    shapes = {each for flake in flakes for each in flake.signatures}
+    episodes = [*flakes, *(seen for seen in trunk.failures if shapes.issuperset(seen.signatures))]
+    failed_tries = sum(seen.failed_tries for seen in episodes)
+    return Record(max(trunk.runs, len(episodes), 1), len(episodes), len(flakes), failed_tries)
+
+
 def recurrences(attempts: Sequence[Sequence[Try]]) -> Recurrences:
     failures = chances = 0
     for tries in attempts:
@@ -46,9 +65,10 @@ def recurrences(attempts: Sequence[Sequence[Try]]) -> Recurrences:
     return Recurrences(max(failures - 1, 0), max(chances - 1, 0))
 
 
-def is_too_frequent(here: Recurrences, flakes: int, runs: int) -> bool:
+def is_too_frequent(here: Recurrences, record: Record) -> bool:
     """By the tail of the beta-binomial distribution that trunk's record gives."""
-    a, b = flakes + 1, max(runs - flakes, 0) + 1 + (0 if flakes else ASSUMED_CLEAN_RUNS)
+    a = record.episodes + 1
+    b = record.runs - record.episodes + 1 + (0 if record.episodes else ASSUMED_CLEAN_RUNS)
     n = here.chances
     fewer = sum(
         exp(_log_beta(a + k, b + n - k) - _log_beta(a, b) - _log_beta(k + 1, n - k + 1) - log(n + 1))
@@ -61,9 +81,9 @@ def _log_beta(a: float, b: float) -> float:
     return lgamma(a) + lgamma(b) - lgamma(a + b)
 
 
-def is_too_long(streak: int, flakes: Sequence[Sighting], runs: int) -> bool:
-    """Whether a test with these flakes would hardly ever fail its first ``streak`` tries."""
-    rate = max(len(flakes), 1) / max(runs, len(flakes), 1)
-    failed = sum(flake.failed_tries for flake in flakes)
-    own_burst = (failed - len(flakes) + BURST * BURST_WEIGHT) / (failed + BURST_WEIGHT)
+def is_too_long(streak: int, record: Record) -> bool:
+    """Whether the flake would hardly ever fail the first ``streak`` tries."""
+    rate = max(record.episodes, 1) / record.runs
+    repeats = record.failed_tries - record.episodes
+    own_burst = (repeats + BURST * BURST_WEIGHT) / (repeats + record.recoveries + BURST_WEIGHT)
     return streak > SHORT_STREAK and rate * max(BURST, own_burst) ** (streak - 1) < IMPLAUSIBLE_STREAK

@@ -13,7 +13,7 @@ from msgspec import Struct
 from qtest.triage.assess import sameness
 from qtest.triage.assess.numbers import Agreement, Comparison, worst
 from qtest.triage.assess.quarantine import Entry
-from qtest.triage.assess.rates import is_too_frequent, is_too_long, recurrences
+from qtest.triage.assess.rates import is_too_frequent, is_too_long, record_of, recurrences
 from qtest.triage.incidents.evidence import Sighting, State, Trunk
 from qtest.triage.incidents.incident import Incident
 from qtest.triage.incidents.signature import Signature, all_known
@@ -123,9 +123,9 @@ def _made_flaky(evidence: Evidence) -> Ruling | None:
         doubt = f"; {_doubt(evidence)}" if _doubt(evidence) else ""
         return _blame(f"its first try failed again in the job's rerun{doubt}")
     streak = len(list(takewhile(lambda each: each.outcome.failing, incident.attempts[-1])))
-    here = recurrences(incident.attempts)
+    record = record_of(trunk.flakes, trunk)
     if trunk.runs and (
-        is_too_long(streak, trunk.flakes, trunk.runs) or is_too_frequent(here, len(trunk.flakes), trunk.runs)
+        is_too_long(streak, record) or is_too_frequent(recurrences(incident.attempts), record)
     ):
         return _blame(f"{_share(incident)}, far more often than before: it {_rate(trunk.flakes, trunk)}")
     return None
@@ -223,7 +223,7 @@ def _known_flake(evidence: Evidence) -> Ruling | None:
         return _blame(f"{rate}, but not the same way{sides}", numbers)
     if evidence.incident.relapsed:
         return _blame(f"{rate}, but its first try failed again in the job's rerun", numbers)
-    if is_too_long(streak, alike, trunk.runs):
+    if is_too_long(streak, record_of(alike, trunk)):
         return _blame(f"{rate}, too seldom to explain {streak} failed tries in a row", numbers)
     reason = (
         f"{rate} with this error{sides}, so {count(streak, 'failed try', 'failed tries')} may be that flake"

@@ -80,12 +80,15 @@ class Baseline:
 
     def evidence(self, tests: Collection[str], counted: Collection[str]) -> dict[str, Trunk]:
         """What trunk knows of each test. Runs are counted for its flaky ones, and for ``counted``."""
-        flakes = {test: self._timeline.flakes(test) for test in tests}
-        runs = self._timeline.count_runs([test for test in tests if flakes[test] or test in counted])
-        return {test: self._evidence(test, flakes[test], runs.get(test)) for test in tests}
+        records = {}
+        for test in tests:
+            flakes, failures = self._timeline.flakes_and_failures(test)
+            records[test] = Trunk(no_base=self._no_base, flakes=flakes, failures=failures if flakes else ())
+        runs = self._timeline.count_runs([test for test in tests if records[test].flakes or test in counted])
+        return {test: self._with_base(test, trunk, runs.get(test)) for test, trunk in records.items()}
 
-    def _evidence(self, test: str, flakes: tuple[Sighting, ...], runs: int | None) -> Trunk:
-        trunk = Trunk(no_base=self._no_base, flakes=flakes, runs=runs or 0)
+    def _with_base(self, test: str, trunk: Trunk, runs: int | None) -> Trunk:
+        trunk = replace(trunk, runs=runs or 0)
         if not self.commit:
             return trunk
         base = self._nearest([self._exact], test) if self._exact else None

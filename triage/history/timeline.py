@@ -139,15 +139,22 @@ class Timeline:
         return (*failing(range(own, -1, -1))[::-1], *failing(range(own + 1, len(self.runs))))
 
     def flakes(self, test: str) -> tuple[Sighting, ...]:
+        return self.flakes_and_failures(test)[0]
+
+    def flakes_and_failures(self, test: str) -> tuple[tuple[Sighting, ...], tuple[Sighting, ...]]:
+        """The runs in which it failed a try. A flake passed later on its commit, or is lone and recurs."""
         sightings = {position: self.sighting(position, test) for position in self.troubled.get(test, ())}
-        lone = [
-            seen
+        lone = {
+            position: seen.signatures
             for position, seen in sightings.items()
             if seen.state is State.FAILED and self._between_passes(position, test, sightings)
-        ]
-        repeats = Counter(seen.signatures for seen in lone)
-        flakes = [seen for seen in sightings.values() if seen.state is State.FLAKY]
-        return (*flakes, *(seen for seen in lone if repeats[seen.signatures] >= LONE_FAILURES))
+        }
+        repeats = Counter(lone.values())
+        flakes, failures = list[Sighting](), list[Sighting]()
+        for position, seen in sightings.items():
+            recurs = position in lone and repeats[lone[position]] >= LONE_FAILURES
+            (flakes if seen.state is State.FLAKY or recurs else failures).append(seen)
+        return tuple(flakes), tuple(failures)
 
     def _between_passes(self, position: int, test: str, troubled: Collection[int]) -> bool:
         neighbours = (position - 1, position + 1)

@@ -45,6 +45,8 @@ class Trunk(Struct, frozen=True):
     breakage: tuple[Sighting, ...] = ()
     """If ``base`` failed: the runs around it that failed in a row, itself included, oldest first."""
     flakes: tuple[Sighting, ...] = ()
+    failures: tuple[Sighting, ...] = ()
+    """If it has flaked: the other runs in which it failed, and never passed."""
     runs: int = 0
     """In how many trunk runs the test ran. Counted only if it has flaked, there or here."""
     lacks: bool = False

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from functools import cached_property
 from itertools import chain
 
+from msgspec.structs import replace
+
 from qtest.triage.model.findings import Cause, Explanation, Finding
 from qtest.triage.model.ids import bare_name, is_module, split
 from qtest.triage.model.results import Outcome, Results, Try, still_fails
@@ -100,4 +102,4 @@ class Reported:
             findings = [each for each in findings if not any(failures.echoed_by(each) for failures in known)]
         elif best:
             findings.insert(0, best)
-        return Explanation(findings[0] if findings else None, tuple(findings[1:]), tests, explanation.stopped)
+        return replace(explanation, best=next(iter(findings), None), others=tuple(findings[1:]), tests=tests)

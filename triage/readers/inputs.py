@@ -12,7 +12,6 @@ from qtest.triage.model.run import Run
 from qtest.triage.readers.folder import read_folder
 from qtest.triage.readers.loose import read_loose, unreadable_job
 from qtest.triage.readers.merging import merge
-from qtest.triage.readers.search import Found as Found
 from qtest.triage.readers.search import find_inputs
 from qtest.triage.readers.unlisted import unlisted_failures
 from qtest.triage.wording import listing

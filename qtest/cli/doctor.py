@@ -10,14 +10,12 @@ import click
 
 from qtest.generation.backends import INSTALL_TORCH, REGISTRY
 from qtest.graph.availability import FLOWS
+from qtest.runner.environment import describe_cpu
 
 Line = tuple[str, str]
 
 IMPORT_NAMES = ("qtest", "parametrize")
 OPTIONAL = {"numpy": INSTALL_TORCH, "torchao": INSTALL_TORCH, "psycopg": "pip install 'qtest[postgres]'"}
-# The instruction sets that decide which int8 kernel runs, and whether it can saturate.
-CPU_FEATURES = ("avx2", "avx512f", "avx512_vnni", "avx_vnni", "amx_int8", "asimd", "asimddp", "i8mm", "sve")
-CPU_INFO = Path("/proc/cpuinfo")
 
 
 @click.command()
@@ -65,10 +63,10 @@ def _backends() -> Iterator[Line]:
 
 
 def _cpu() -> Iterator[Line]:
+    cpu = describe_cpu()
     yield "architecture", platform.machine()
-    if CPU_INFO.exists():
-        words = set(CPU_INFO.read_text("utf-8").split())
-        yield "int8 features", " ".join(name for name in CPU_FEATURES if name in words) or "none"
+    yield "model", cpu["cpu"]
+    yield "int8 features", cpu.get("cpu_features", "unknown")
     try:
         import torch
     except (ImportError, OSError):
@@ -87,7 +85,7 @@ def _flows() -> Iterator[Line]:
 def _conflict(name: str, distributions: Iterable[str]) -> str | None:
     """Why ``import name`` may not give our package. pip lets distributions overwrite each other."""
     if others := sorted(set(distributions) - {"qtest"}):
-        return f"also installed by {', '.join(others)}: uninstall that, then reinstall qtest"
+        return f"also installed by {', '.join(others)}: import its names from qtest, or uninstall that and reinstall qtest"
     spec = find_spec(name)
     if spec is None or spec.origin is None:
         return "missing: reinstall qtest"

@@ -26,7 +26,7 @@ class GoTest(Reader):
             self._read_failure(line, failure[1])
         elif package := _PACKAGE.match(line.text):
             self.failed = {f"{package[1]}::{test}": errors for test, errors in self.failed.items()}
-            self.lines = {f"{package[1]}::{test}": finding for test, finding in self.lines.items()}
+            self.lines = {f"{package[1]}::{test}": each for test, each in self.lines.items()}
             self.close(line, len(self.failed))
 
     def _read_failure(self, line: Line, test: str) -> None:

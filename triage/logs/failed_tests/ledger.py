@@ -50,8 +50,8 @@ class Ledger:
         self._errors = 0
         self._tries = 0
         self._headlines: set[str] = set()
-        self._lines: dict[str, Finding] = {}
-        self._findings = 0
+        self._lines: dict[str, Line] = {}
+        self._kept = 0
 
     def error(self, message: str, detail: Iterable[str] = (), where: str = "") -> Error:
         """An error cut to what the ledger can afford to keep."""
@@ -61,19 +61,17 @@ class Ledger:
             self._headlines.add(message.strip().partition("\n")[0])
         return Error(clean(message.strip(), MAX_MESSAGE), kept, clean_id(where))
 
-    def finding(self, line: Line) -> Finding:
-        """A failed test's line, with its context for as long as the ledger can afford that."""
-        self._findings += 1
-        if self._findings > 3 * MAX_DETAILED:
-            return Finding(line.number, clean(line.text.strip()), Cause.TEST)
-        return finding_at(line, Cause.TEST)
+    def kept(self, line: Line) -> Line:
+        """A failed test's line, with its neighbours for as long as the ledger can afford them."""
+        self._kept += 1
+        return line.detached() if self._kept <= 2 * MAX_DETAILED else Line(line.number, line.text, b"", 0, 0)
 
-    def locate(self, test: str, finding: Finding) -> None:
+    def locate(self, test: str, line: Line) -> None:
         if test in self._failed:
-            self._lines[test] = finding
+            self._lines[test] = line
 
     def lines(self) -> dict[str, Finding]:
-        return {clean_id(test): finding for test, finding in self._lines.items()}
+        return {clean_id(test): finding_at(line, Cause.TEST) for test, line in self._lines.items()}
 
     def fail(self, test: str, attempt: Try) -> None:
         """A failure also voids any earlier pass on retry: what counts is how the test ended."""

@@ -12,7 +12,6 @@ from qtest.triage.logs.failed_tests.ledger import MAX_MESSAGE, Ledger
 from qtest.triage.logs.failed_tests.pytest_sections import TITLE, first_file, guess_id, message_of, title_of
 from qtest.triage.logs.failed_tests.reader import MAX_MENTIONS, Reader, failed_try, line_with, raised, until
 from qtest.triage.logs.lines import Line
-from qtest.triage.model.findings import Finding
 from qtest.triage.model.results import Error
 from qtest.triage.text import clean, clean_id
 
@@ -53,7 +52,7 @@ class _Section(NamedTuple):
     error: Error
     file: str
     """That of its first frame."""
-    finding: Finding
+    line: Line
 
 
 class _Session:
@@ -70,7 +69,7 @@ class _Session:
         self.reruns: dict[str, str] = {}
         """The id of each title that a progress line showed being rerun."""
         self.summarised_reruns: list[str] = []
-        self.lines: dict[str, Finding] = {}
+        self.lines: dict[str, Line] = {}
 
     def failures(self) -> list[tuple[str, Error]]:
         """Give each id the section with its title. Equal titles come in the order of their ids."""
@@ -87,11 +86,11 @@ class _Session:
             )
         ids = {title_of(test): test for test, _ in failures}
         for (title, _), sections in self.sections.items():
-            for error, file, finding in sections:
+            for error, file, line in sections:
                 test, subtest = guess_id(title, file)
                 if subtest or not file:
                     test = ids.setdefault(title_of(test), test)
-                self.lines[test] = finding
+                self.lines[test] = line
                 failures.append((test, Error(error.message, error.detail, error.where or clean_id(subtest))))
         return failures
 
@@ -160,7 +159,7 @@ class Pytest(Reader):
         self.claim(line)
         report = _Report(result["test"], result["subtest"] or "", result["word"] == "ERROR")
         if result.re is _SUMMARY or report.test not in self._session.lines:
-            self._session.lines[report.test] = self.ledger.finding(line)
+            self._session.lines[report.test] = self.ledger.kept(line)
         if result["word"] == "RERUN":
             self._read_rerun(line, report.test, in_summary=result.re is _SUMMARY)
         elif result.re is _SUMMARY:
@@ -198,8 +197,8 @@ class Pytest(Reader):
         if part in _RERUN_PARTS:
             self.ledger.describe(session.reruns.get(title["title"], ""), error)
         else:
-            finding = self.ledger.finding(line_with(message, report) or line)
-            session.sections[title["title"], bool(where)].append(_Section(error, first_file(body), finding))
+            shown = self.ledger.kept(line_with(message, report) or line)
+            session.sections[title["title"], bool(where)].append(_Section(error, first_file(body), shown))
 
     def _end_section(self, line: Line) -> None:
         """A section's captured output is the test's too."""

@@ -8,7 +8,6 @@ from typing import ClassVar
 
 from qtest.triage.logs.failed_tests.ledger import MAX_FAILURES, Ledger
 from qtest.triage.logs.lines import Line
-from qtest.triage.model.findings import Finding
 from qtest.triage.model.results import Error, Outcome, Try
 
 MAX_MENTIONS = 3 * MAX_FAILURES
@@ -32,7 +31,7 @@ class Reader(ABC):
     def __init__(self, ledger: Ledger) -> None:
         self.ledger = ledger
         self.failed: dict[str, list[Error]] = {}
-        self.lines: dict[str, Finding] = {}
+        self.lines: dict[str, Line] = {}
         self._notes = 0
 
     @abstractmethod
@@ -52,7 +51,7 @@ class Reader(ABC):
     def locate(self, test: str, heading: Line, report: Sequence[Line] = (), message: str = "") -> None:
         """Note the line with a failed test's message. Without one, the first line that names it serves."""
         if test in self.failed and (message or test not in self.lines):
-            self.lines[test] = self.ledger.finding(line_with(message, report) or heading)
+            self.lines[test] = self.ledger.kept(line_with(message, report) or heading)
 
     def named(self) -> int:
         """How many failures were named, counted as the framework's totals count them."""
@@ -68,8 +67,8 @@ class Reader(ABC):
                 )
         for test, errors in self.failed.items():
             self.ledger.fail(test, failed_try(errors))
-        for test, finding in self.lines.items():
-            self.ledger.locate(test, finding)
+        for test, line in self.lines.items():
+            self.ledger.locate(test, line)
         self.ledger.end_session(list(self.failed), totals.number if totals else None)
         self.failed, self.lines = {}, {}
 

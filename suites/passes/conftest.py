@@ -9,10 +9,18 @@ import gc
 import pytest
 
 from qtest.graph import availability
+from qtest.suites.passes.shortcuts import take_shortcuts
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "flow(*names): the quantization flows that a pass-level test needs")
+
+
+@pytest.fixture(autouse=True, scope="package")
+def _shortcuts():
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        take_shortcuts(monkeypatch)
+        yield
 
 
 def pytest_runtest_setup(item):
@@ -33,4 +41,4 @@ def pytest_make_collect_report(collector):
 
 
 def pytest_collection_finish():
-    gc.set_threshold(20_000, 20, 100)  # Each pass makes thousands of objects, slow to collect.
+    gc.set_threshold(100_000, 20, 100)  # Each pass makes thousands of objects, slow to collect.

@@ -1,0 +1,69 @@
+"""Spares the suites work that torch repeats in every pass, and that no result depends on."""
+
+import copy
+import traceback
+from collections import OrderedDict
+from functools import cache
+from importlib import import_module
+from types import SimpleNamespace
+
+from qtest.graph.availability import why_missing
+
+_AO = "torch.ao.quantization"
+
+
+def take_shortcuts(monkeypatch):
+    _copy_empty_tables_directly(monkeypatch)
+    if not why_missing("fx"):
+        _record_no_stacks(monkeypatch)
+        _build_native_backend_once(monkeypatch)
+    if not why_missing("jit"):
+        _compile_each_qconfig_once(monkeypatch)
+
+
+def _copy_empty_tables_directly(monkeypatch):
+    """Each module has a dozen tables of hooks, nearly always empty, which deepcopy is slow to rebuild."""
+
+    def copy_table(table, memo):
+        if table or vars(table):
+            return copy._reconstruct(table, memo, *table.__reduce__())
+        return OrderedDict()
+
+    monkeypatch.setitem(copy._deepcopy_dispatch, OrderedDict, copy_table)
+
+
+def _record_no_stacks(monkeypatch):
+    """FX notes the Python stack on each node, which is deep under pytest, and imports its compiler for it."""
+    nothing = SimpleNamespace(summary=traceback.StackSummary)
+    monkeypatch.setattr("torch.fx.proxy.CapturedTraceback", SimpleNamespace(extract=lambda: nothing))
+
+
+def _build_native_backend_once(monkeypatch):
+    """Each pass builds the default backend anew, and then a class for each of its patterns."""
+    from qtest.graph.fx import native_backend
+
+    for name in ("fx.prepare", "fx.convert", "fx.fuse"):
+        monkeypatch.setattr(import_module(f"{_AO}.{name}"), "get_native_backend_config", native_backend)
+    prepare = import_module(f"{_AO}.fx.prepare")
+    handlers = prepare._get_pattern_to_quantize_handlers
+    native_handlers = cache(handlers)
+    monkeypatch.setattr(
+        prepare,
+        "_get_pattern_to_quantize_handlers",
+        lambda backend: (
+            copy.copy(native_handlers(backend)) if backend is native_backend() else handlers(backend)
+        ),
+    )
+
+
+def _compile_each_qconfig_once(monkeypatch):
+    """The TorchScript passes only clone the observers that they are given."""
+    passes = import_module(f"{_AO}.quantize_jit")
+    compile_observers, compiled = passes.script_qconfig, {}
+
+    def script_qconfig(qconfig):
+        if repr(qconfig) not in compiled:
+            compiled[repr(qconfig)] = compile_observers(qconfig)
+        return compiled[repr(qconfig)]
+
+    monkeypatch.setattr(passes, "script_qconfig", script_qconfig)

@@ -1,109 +1,175 @@
-"""Sends a case through a flow and makes every assertion that applies to the pair."""
+"""Sends a model through a flow, makes every assertion that applies, and accounts for known defects."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 
-import pytest
 import torch
+from torch import fx, nn
 
-from qtest.defects import Crashed, Crashes, Defect, isolated, known
-from qtest.graph import assertions, qconfigs
-from qtest.graph.cases import FLOAT_TAIL, ModelCase
-from qtest.graph.flows import STATIC, flow
-from qtest.graph.stages import Stages
-from qtest.graph.triggers import triggered_by
+from qtest.defects import (
+    Crashes,
+    Defect,
+    Failure,
+    Wrong,
+    catalog,
+    end_as_known,
+    find_excuse,
+    isolated,
+    unsupported,
+)
+from qtest.defects.backends import current_backends
+from qtest.graph import nodes
+from qtest.graph.assertions import FLOAT_NOISE_DB, assert_agree
+from qtest.graph.cases import ANY_KERNELS, ModelCase
+from qtest.graph.expectation import Expectation
+from qtest.graph.flows import flow
+from qtest.graph.predictions import AtNodes, Predicted
+from qtest.graph.sharing import seed_for_all_engines, shared_stages
+from qtest.graph.stages import Inputs, Stages
 
 __tracebackhide__ = True
 
-Check = Callable[[], None]
-
-_DYNAMIC_AGREEMENT_DB = 27
-"""A dynamic kernel and its reference may choose different grids for the same activations."""
+Quantize = Callable[[str, nn.Module, Sequence[Inputs]], Stages]
+"""From a name for a model, the model and its batches to their stages."""
 
 
-def cross(flow_name: str, case: ModelCase) -> None:
+def cross(flow_name: str, case: ModelCase, *, share: bool = False) -> None:
     """Fail the running test unless the case is right in that flow on the current engine.
 
-    Every assertion is made even after one has failed, so a known defect hides no other fault. If
-    known defects explain all failures, the test ends as an expected failure.
+    If the model comes out just as known defects predict, and right with their workarounds, the test ends
+    as an expected failure. With `share`, the engines get the same model and prepare it only once.
     """
-    defects = triggered_by(flow_name, case.name, torch.backends.quantized.engine)
-    failures = _failures(flow_name, case, contained=any(map(_can_crash, defects)))
-    refusal = case.refused.get(torch.backends.quantized.engine)
-    if refusal and len(failures) == 1 and refusal in str(failures[0]):
-        pytest.skip(f"unsupported: {refusal}")
-    outcomes = [_excuse(failure, defects) for failure in failures]
-    if outcomes:
-        raise outcomes[0]
+    if defects := Trial.of(flow_name, case, share=share).judge():
+        end_as_known(defects)
 
 
-def _can_crash(defect: Defect) -> bool:
-    return defect.corrupts or any(isinstance(symptom, Crashes) for symptom in defect.symptoms)
+@dataclass(frozen=True)
+class Trial:
+    """One model with its values and batches, in one flow on the current engine."""
 
+    flow: str
+    case: ModelCase
+    kernels: str | None
+    model: nn.Module
+    batches: Sequence[Inputs]
+    quantize: Quantize
 
-def _excuse(failure: Exception, defects: list[Defect]) -> BaseException:
-    """Raise the failure, or return pytest's outcome if one of the defects explains it."""
-    try:
-        with ExitStack() as stack:
-            for defect in defects:
-                stack.enter_context(known(defect))
-            raise failure
-    except pytest.xfail.Exception as outcome:
-        return outcome
-    raise failure
+    @classmethod
+    def of(cls, flow_name: str, case: ModelCase, *, share: bool = False) -> "Trial":
+        def quantize(name: str, model: nn.Module, batches: Sequence[Inputs]) -> Stages:
+            return (
+                shared_stages(flow_name, name, model, batches) if share else flow(flow_name)(model, batches)
+            )
 
+        flow(flow_name)
+        kernels = case.kernels_in(flow_name)
+        if kernels is None:
+            raise ValueError(f"{case.name} does not apply to {flow_name}")
+        if share:
+            seed_for_all_engines(f"{flow_name} {case.name}")
+        return cls(flow_name, case, kernels, case.model(), case.batches(), quantize)
 
-def _failures(flow_name: str, case: ModelCase, *, contained: bool) -> list[Exception]:
-    if not contained:
-        return list(_run_checks(flow_name, case))
-    try:
-        return isolated(lambda: list(_run_checks(flow_name, case)))
-    except Crashed as crash:
-        return [crash]
+    def judge(self) -> list[Defect]:
+        """Raise what is wrong, or return the known defects that explain it, or nothing if all is right."""
+        try:
+            self.verify()
+        except Exception as error:
+            refusal = self.case.refused.get(torch.backends.quantized.engine)
+            if refusal and refusal in str(error):
+                unsupported(refusal)
+            defect = self._excuse(error)
+            if defect is None:
+                raise
+        else:
+            return []
+        if any(where.workaround for _, where in self.triggered):
+            return [defect, *self._judge_workarounds()]
+        return [defect]
 
+    def verify(self, predictions: Sequence[Wrong] = ()) -> None:
+        """Make every assertion, as revised by the predictions. A model that may crash runs in a child."""
+        if any(_can_crash(defect, where) and where.nodes(self._traced) for defect, where in self._candidates):
+            isolated(lambda: self._expectation(predictions).verify())
+        else:
+            self._expectation(predictions).verify()
 
-def _run_checks(flow_name: str, case: ModelCase) -> Iterator[Exception]:
-    try:
-        stages = flow(flow_name)(case.model(), case.batches())
-        for check in _checks(flow_name, case, stages):
-            try:
-                check()
-            except AssertionError as failure:
-                yield failure
-    except Exception as error:  # The model cannot be made or run, so the other checks would say the same.
-        yield error
+    @property
+    def triggered(self) -> list[tuple[Defect, AtNodes]]:
+        """The known defects of this flow and engine whose condition the model meets."""
+        return [(defect, where) for defect, where in self._candidates if where.nodes(self._traced)]
 
-
-def _checks(flow_name: str, case: ModelCase, stages: Stages) -> Iterator[Check]:
-    kernels = case.kernels_in(flow_name)
-    assert kernels is not None, f"{case.name} does not apply to {flow_name}"
-    yield lambda: assertions.assert_preserves_float(stages.original, stages.prepared, stages.inputs)
-    yield lambda: assertions.assert_close_to_float(stages, case.sqnr)
-    if qconfigs.reduces_range():
-        yield lambda: assertions.assert_reduced_range(stages)
-    if flow_name in STATIC:
-        yield from _static_checks(flow_name, stages, kernels, case.steps)
-    else:
-        yield lambda: assertions.assert_kernels(stages, _dynamic_kernels(flow_name, kernels))
-        yield lambda: assertions.assert_agree(
-            stages.reference,
-            stages.lowered,
-            stages.inputs,
-            _DYNAMIC_AGREEMENT_DB,
-            assertions.FAR_FROM_REFERENCE,
+    def worked_around(self) -> "Trial":
+        """The same model with each workaround that applies. Its kernels are no longer those of the case."""
+        model = self._traced
+        for _, where in self._candidates:
+            if where.workaround and where.nodes(model):
+                model = nodes.trace(nodes.edited(model, where.when, where.workaround), self.batches[0])
+        if model is self._traced:
+            return self
+        assert_agree(
+            self.model, model, self.batches[0], FLOAT_NOISE_DB, "a workaround differs from the model"
         )
+        case = replace(self.case, name=f"{self.case.name} worked around")
+        return replace(self, case=case, kernels=self.kernels and ANY_KERNELS, model=model)
+
+    def _judge_workarounds(self) -> list[Defect]:
+        """Only a defect that has no workaround in a model may remain."""
+        other = self.worked_around()
+        try:
+            other.verify()
+        except Exception as error:
+            defect = other._excuse(error)
+            if defect is None or any(where.workaround for d, where in other.triggered if d is defect):
+                error.add_note(f"This is {self.case.name} with the workarounds of its known defects.")
+                raise error from None
+            return [defect]
+        return []
+
+    def _excuse(self, error: Exception) -> Defect | None:
+        def comes_true(predictions: Sequence[Wrong]) -> bool:
+            try:
+                self.verify(predictions)
+            except Exception as other:
+                predicted = "; ".join(prediction.instead for prediction in predictions)
+                error.add_note(f"Not as known ({predicted}): {str(other).splitlines()[0]}")
+                return False
+            return True
+
+        symptoms = [(defect, symptom) for defect, where in self.triggered for symptom in where.symptoms]
+        return find_excuse(Failure.of(error), symptoms, comes_true)
+
+    def _expectation(self, predictions: Sequence[Wrong]) -> Expectation:
+        expected = Expectation(self.flow, self._stages, self.kernels, self.case.steps, self.case.sqnr)
+        for _, where in self._candidates:
+            for symptom in where.symptoms:
+                if isinstance(symptom, Predicted) and any(symptom is each for each in predictions):
+                    expected = symptom.revise(expected, where.nodes(self._traced))
+        return expected
+
+    @cached_property
+    def _stages(self) -> Stages:
+        return self.quantize(self.case.name, self.model, self.batches)
+
+    @cached_property
+    def _traced(self) -> fx.GraphModule:
+        return nodes.trace(self.model, self.batches[0])
+
+    @property
+    def _candidates(self) -> list[tuple[Defect, AtNodes]]:
+        backends = current_backends()
+        return [(defect, where) for defect, where in _in_flow(self.flow) if backends & set(defect.backends)]
 
 
-def _static_checks(flow_name: str, stages: Stages, kernels: str, steps: int) -> Iterator[Check]:
-    last = "" if kernels.endswith(FLOAT_TAIL) else "dequantize"
-    yield lambda: assertions.assert_kernels(stages, f"quantize {kernels} {last}")
-    if not (flow_name.startswith("script") and "_scalar" in kernels):  # It warns that it has no reference.
-        yield lambda: assertions.assert_matches_reference(stages, steps)
+@cache
+def _in_flow(flow_name: str) -> list[tuple[Defect, AtNodes]]:
+    return [
+        (defect, where)
+        for defect in (*catalog("passes"), *catalog("kernels"))
+        for where in defect.models
+        if isinstance(where, AtNodes) and where.applies_to(flow_name)
+    ]
 
 
-def _dynamic_kernels(flow_name: str, kernels: str) -> str:
-    """Only layers with weights are quantized, and only FX fuses a ReLU into them."""
-    if not flow_name.startswith("fx"):
-        kernels = kernels.replace("linear_relu", "linear")
-    weighted = [name for name in kernels.split() if name.startswith(("linear", "quantized_", "embedding"))]
-    return " ".join(f"{name}_dynamic" if name.startswith("linear") else name for name in weighted)
+def _can_crash(defect: Defect, where: AtNodes) -> bool:
+    return defect.corrupts or any(isinstance(symptom, Crashes) for symptom in where.symptoms)

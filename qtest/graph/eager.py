@@ -5,6 +5,7 @@ Eager mode has no reference model that runs as it is, so one is simulated here f
 
 import copy
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,11 +13,16 @@ from torch import nn
 from torch.ao import quantization as tq
 
 from qtest.graph import qconfigs
+from qtest.graph.calls import Call
 from qtest.graph.eager_form import fusable_groups, with_functionals
+from qtest.graph.interception import intercepting
+from qtest.graph.rounding import SLACK
 from qtest.graph.stages import Inputs, Stages, calibrate
 
 _TRANSPOSED = (nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
 _WEIGHTED = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d, *_TRANSPOSED, nn.RNNBase, nn.RNNCellBase)
+_FLOAT_IN_TRAINING = (nn.Conv1d, *_TRANSPOSED)
+"""Unless fused with a batch norm, these get no fake quantize for their weights."""
 _TABLES = (nn.Embedding, nn.EmbeddingBag)
 _WEIGHT_OBSERVERS = {nn.PReLU: tq.MinMaxObserver, **dict.fromkeys(_TRANSPOSED, tq.default_weight_observer)}
 """For the modules that cannot take per-channel weights."""
@@ -28,7 +34,8 @@ def static(model: nn.Module, batches: Sequence[Inputs], qconfig: tq.QConfig | No
     prepared = tq.prepare(_wrapped(fused, qconfig or qconfigs.static()), inplace=True)
     calibrate(prepared, batches)
     reference = _round_activations(_round_weights(copy.deepcopy(prepared), _WEIGHTED))
-    return Stages(batches[0], model, prepared, reference, tq.convert(prepared))
+    lower = partial(tq.convert, prepared)
+    return Stages(batches[0], model, prepared, reference, lower(), lower)
 
 
 def qat(model: nn.Module, batches: Sequence[Inputs], qconfig: tq.QConfig | None = None) -> Stages:
@@ -36,8 +43,34 @@ def qat(model: nn.Module, batches: Sequence[Inputs], qconfig: tq.QConfig | None 
     fused = _fused(with_functionals(model).train(), tq.fuse_modules_qat)
     prepared = tq.prepare_qat(_wrapped(fused, qconfig or qconfigs.qat()), inplace=True).eval()
     calibrate(prepared, batches)
-    reference, lowered = copy.deepcopy(prepared).apply(tq.disable_observer), tq.convert(prepared)
-    return Stages(batches[0], model, prepared.apply(tq.disable_fake_quant), reference, lowered)
+    unrounded = copy.deepcopy(prepared).apply(tq.disable_fake_quant)
+    reference = _round_weights(copy.deepcopy(prepared).apply(tq.disable_observer), _FLOAT_IN_TRAINING)
+    lower, weights = partial(tq.convert, prepared), []
+
+    def note_weights(call: Call) -> Any:
+        if call.operator.endswith("_prepack"):
+            weights.append(call.args[0].dequantize())
+        return call.run()
+
+    with intercepting(note_weights):
+        lowered = lower()
+    for layer in reference.modules():
+        if hasattr(layer, "weight_fake_quant"):
+            layer.get_submodule("weight_fake_quant").register_forward_hook(partial(_settle_ties, weights))
+    return Stages(batches[0], model, unrounded, reference, lowered, lower)
+
+
+def _settle_ties(converted: list[torch.Tensor], fake_quantize: Any, inputs: Inputs, rounded: Any) -> Any:
+    """Training and conversion fold a batch norm in different orders, so they can break a tie differently.
+
+    The largest symmetric weight is always a tie, and one step of it can be several steps of the output.
+    """
+    (exact,) = inputs
+    half_step = fake_quantize.scale.view(-1, *[1] * (exact.dim() - 1)) * (0.5 + SLACK)
+    alike = (
+        each for each in converted if each.shape == exact.shape and ((each - exact).abs() <= half_step).all()
+    )
+    return next(alike, rounded)
 
 
 def dynamic(
@@ -59,7 +92,8 @@ def _weights_only(
     prepared = copy.deepcopy(model)
     tq.propagate_qconfig_(prepared, chosen)
     reference = _round_weights(copy.deepcopy(prepared), kinds)
-    return Stages(inputs, model, prepared, reference, tq.quantize_dynamic(model, chosen))
+    lower = partial(tq.quantize_dynamic, model, chosen)
+    return Stages(inputs, model, prepared, reference, lower(), lower)
 
 
 def _fused(traced: torch.fx.GraphModule, fuse: Any) -> nn.Module:
@@ -104,7 +138,7 @@ def _round_activations(prepared: nn.Module) -> nn.Module:
 
 def _round_weights(prepared: Any, kinds: tuple[type[nn.Module], ...]) -> nn.Module:
     layers: list[Any] = [module for module in prepared.modules() if isinstance(module, kinds)]
-    for layer in layers:
+    for layer in (layer for layer in layers if not hasattr(layer, "weight_fake_quant")):
         for name, weight in layer.named_parameters():
             if name.startswith("weight"):
                 weight.data = _rounded(weight.data, layer.qconfig.weight())

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -35,8 +36,7 @@ def qat(
     )
     calibrate(prepared.eval(), batches)
     stages = _convert(model, batches[0], prepared, options)
-    prepared.apply(tq.disable_fake_quant)
-    return stages
+    return replace(stages, prepared=copy.deepcopy(prepared).apply(tq.disable_fake_quant))
 
 
 def dynamic(
@@ -51,21 +51,25 @@ def weight_only(model: nn.Module, batches: Sequence[Inputs]) -> Stages:
     return dynamic(model, batches, tq.float_qparams_weight_only_qconfig)
 
 
-_native_backend = cache(get_native_backend_config)
+native_backend = cache(get_native_backend_config)
 """What torch uses by default. It would build this anew four times in each flow."""
 
 
 def _for_prepare(options: dict[str, Any]) -> dict[str, Any]:
     given = {name: value for name, value in options.items() if name != "convert_custom_config"}
-    return {"backend_config": _native_backend(), **given}
+    return {"backend_config": native_backend(), **given}
 
 
 def _convert(model: nn.Module, inputs: Inputs, prepared: fx.GraphModule, options: dict[str, Any]) -> Stages:
     shared = {
         "convert_custom_config": options.get("convert_custom_config"),
-        "backend_config": options.get("backend_config", _native_backend()),
+        "backend_config": options.get("backend_config", native_backend()),
     }
+
+    def lower() -> nn.Module:
+        lowered: nn.Module = quantize_fx.convert_fx(copy.deepcopy(prepared), **shared)
+        assert_and_get_unique_device.cache_clear()  # It would keep every model alive, and slow later tests.
+        return lowered
+
     reference = quantize_fx.convert_to_reference_fx(copy.deepcopy(prepared), **shared)
-    lowered = quantize_fx.convert_fx(copy.deepcopy(prepared), **shared)
-    assert_and_get_unique_device.cache_clear()  # It would keep every model alive, and slow each later test.
-    return Stages(inputs, model, prepared, reference, lowered)
+    return Stages(inputs, model, prepared, reference, lower(), lower)

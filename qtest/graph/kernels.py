@@ -9,9 +9,10 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.utils._python_dispatch import TorchDispatchMode
 
-from qtest.graph.stages import Inputs, fresh, tensors
+from qtest.graph.calls import Call
+from qtest.graph.interception import Intercepted, intercepting, operator_of
+from qtest.graph.stages import Inputs, fresh, run, tensors
 
 
 @dataclass(frozen=True)
@@ -30,25 +31,24 @@ class KernelCall:
         return self.arguments[0]
 
 
-class _Recorder(TorchDispatchMode):
+class _Recorder:
     def __init__(self, inputs: Inputs) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
         self.computed = tensors(inputs)
         self.calls: list[KernelCall] = []
         self.dequantized: torch.Tensor | None = None
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*_with_tensors_restored(func, args), **(kwargs or {}))
-        namespace, _, name = func._schema.name.partition("::")
+    def record(self, call: Call) -> Any:
+        result, arguments = call.run(), call.args
+        namespace, _, name = operator_of(call).partition("::")
         if namespace == "quantized" or name in ("quantized_lstm", "quantized_gru"):
-            self.calls.append(KernelCall(name, args))
+            self.calls.append(KernelCall(name, arguments))
         elif name == "quantize_per_tensor":
-            self.calls.append(KernelCall("quantize", args))
-        elif name == "dequantize" and self._is_quantized_activation(args[0]):
-            self.calls.append(KernelCall("dequantize", args))
+            self.calls.append(KernelCall("quantize", arguments))
+        elif name == "dequantize" and self._is_quantized_activation(arguments[0]):
+            self.calls.append(KernelCall("dequantize", arguments))
             self.dequantized = result
-        elif any(tensor is self.dequantized for tensor in tensors(args)):
-            self.calls.append(KernelCall("float", args))
+        elif any(tensor is self.dequantized for tensor in tensors(arguments)):
+            self.calls.append(KernelCall("float", arguments))
             self.dequantized = None
         self.computed += tensors(result)
         return result
@@ -58,18 +58,22 @@ class _Recorder(TorchDispatchMode):
         return tensor.is_quantized and any(tensor is other for other in self.computed)
 
 
-def _with_tensors_restored(func: Any, args: Any) -> list[Any]:
-    """A traced constant reaches a dispatch mode as a Python number, which some operators refuse."""
-    return [
-        torch.tensor(value) if isinstance(value, int | float) and str(formal.type) == "Tensor" else value
-        for formal, value in zip(func._schema.arguments, args, strict=False)
-    ]
-
-
 def kernel_calls(model: nn.Module, inputs: Inputs) -> list[KernelCall]:
     """Run the model and list its quantized kernels in order."""
     arguments = fresh(inputs)
     recorder = _Recorder(arguments)
-    with torch.no_grad(), recorder:
+    with torch.no_grad(), intercepting(recorder.record):
         model(*arguments)
     return recorder.calls
+
+
+def operators_run(model: nn.Module, inputs: Inputs) -> set[str]:
+    """Run the model and name all its operators, as in `aten::convolution`."""
+    names = set()
+
+    def record(call: Call) -> Any:
+        names.add(operator_of(call))
+        return call.run()
+
+    run(Intercepted(model, record), inputs)
+    return names

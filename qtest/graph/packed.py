@@ -5,7 +5,8 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from qtest.graph.interception import Call
+from qtest.graph.calls import Call
+from qtest.graph.interception import operator_of
 
 
 class PackedLayer:
@@ -15,11 +16,11 @@ class PackedLayer:
     """Patterns for the kernels that are neither dynamic nor transposed."""
 
     def __init__(self, call: Call) -> None:
-        self.name, self.packed = call.name, call.arguments[1]
+        self.name, self.packed = operator_of(call), call.args[1]
         self.is_linear = "linear" in self.name
         unpacked = torch.ops.quantized.linear_unpack(self.packed) if self.is_linear else self.packed.unpack()
         self.integer_weight, self.bias = unpacked
-        self.x, self.weight = call.arguments[0].dequantize(), self.integer_weight.dequantize()
+        self.x, self.weight = call.args[0].dequantize(), self.integer_weight.dequantize()
 
     def result(self, weight: torch.Tensor | None = None, error: torch.Tensor | float = 0) -> torch.Tensor:
         """With another weight, if one is given, and with an error added before any ReLU."""

@@ -9,9 +9,10 @@ import torch
 from torch import fx
 
 from qtest.defects import InModels, Wrong
+from qtest.graph.calls import Call, Execute
 from qtest.graph.cases import ANY_KERNELS
 from qtest.graph.diagnosis import sqnr
-from qtest.graph.interception import Call, Handler, Intercepted
+from qtest.graph.interception import Intercepted, operator_of
 from qtest.graph.nodes import Edit, Trigger, edited, owner
 from qtest.graph.rounding import SLACK
 from qtest.graph.stages import tensors
@@ -63,8 +64,7 @@ def built_as(edit: Edit) -> Revision:
     """From the first pass on, the flow works on the float model with this edit."""
 
     def revise(expected: "Expectation", nodes: list[fx.Node]) -> "Expectation":
-        stages = replace(expected.stages, original=edited_at(nodes, edit))
-        return replace(expected, stages=stages, kernels=expected.kernels and ANY_KERNELS)
+        return replace(expected, stages=replace(expected.stages, original=edited_at(nodes, edit)))
 
     return revise
 
@@ -84,18 +84,18 @@ def lowered_as(when: Trigger, edit: Edit) -> Revision:
     return revise
 
 
-def lowered_with(operator: str, compute: Handler) -> Revision:
+def lowered_with(operator: str, compute: Execute) -> Revision:
     """The lowered model follows a reference model that computes one of its operators in this way."""
 
     def handle(call: Call) -> Any:
-        return compute(call) if call.name == operator else call.run()
+        return compute(call) if operator_of(call) == operator else call.run()
 
     return lambda expected, _: replace(
         expected, lowered_follows=Intercepted(expected.stages.reference, handle)
     )
 
 
-def faulty_kernel(operators: str, right: Handler, wrong: Handler) -> Revision:
+def faulty_kernel(operators: str, right: Execute, wrong: Execute) -> Revision:
     """Each call of these operators gives the `right` values or the `wrong` ones, to one step.
 
     The model then goes on with the right ones, so every other assertion holds as it is. Both give floats,
@@ -103,18 +103,23 @@ def faulty_kernel(operators: str, right: Handler, wrong: Handler) -> Revision:
     """
 
     def mend(call: Call) -> Any:
-        if not any(fnmatchcase(call.name, pattern) for pattern in operators.split()):
+        if not any(fnmatchcase(operator_of(call), pattern) for pattern in operators.split()):
             return call.run()
-        if not ("quantized::" in call.name or any(x.is_quantized for x in tensors(call.arguments))):
+        if not ("quantized::" in operator_of(call) or any(x.is_quantized for x in tensors(call.args))):
             return call.run()
         exact, predicted = right(call), wrong(call)
         actual = call.run()
         if not (_agree(actual, exact) or _agree(actual, predicted)):
-            raise AssertionError(f"{call.name} gives neither the right values nor the predicted ones")
+            raise AssertionError(f"{operator_of(call)} gives neither the right values nor the predicted ones")
         mended = rounded_like(actual, exact) if actual.is_quantized and not exact.is_quantized else exact
-        return actual.copy_(mended) if call.name.endswith("_") else mended
+        return actual.copy_(mended) if operator_of(call).endswith("_") else mended
 
     return lambda expected, _: replace(expected, mends=(*expected.mends, mend))
+
+
+def with_other_kernels(expected: "Expectation", _: list[fx.Node]) -> "Expectation":
+    """Fusion may go another way, as long as every layer with weights is quantized."""
+    return replace(expected, kernels=expected.kernels and ANY_KERNELS)
 
 
 def together(*revisions: Revision) -> Revision:

@@ -46,6 +46,22 @@ def qat_mapping() -> tq.QConfigMapping:
     return _based_on(default, qat)
 
 
+def of_flow(flow: str) -> tuple[tq.QConfig | tq.QConfigMapping, ...]:
+    """What the named flow would choose for the current engine, as its arguments after the batches."""
+    match flow:
+        case "fx_static":
+            return (static_mapping(),)
+        case "fx_qat":
+            return (qat_mapping(),)
+        case "eager_static":
+            return (static(),)
+        case "eager_qat":
+            return (qat(),)
+        case "script_static" | "script_traced":
+            return (static(per_channel=False),)
+    return ()
+
+
 def _based_on(mapping: tq.QConfigMapping, make: Callable[..., tq.QConfig]) -> tq.QConfigMapping:
     assert mapping.global_qconfig is not None
     usual, ours, per_tensor = mapping.global_qconfig.activation, make(), make(per_channel=False)

@@ -12,7 +12,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from qtest.graph.interception import Call, Intercepted
+from qtest.graph.calls import Call
+from qtest.graph.interception import Intercepted, operator_of
 from qtest.graph.stages import Inputs, run, tensors
 
 SLACK = 0.01
@@ -40,13 +41,13 @@ def in_lockstep(reference: nn.Module, lowered: nn.Module, inputs: Inputs, steps:
         for tensor in tensors(result):
             if tensor.is_quantized and tensor.qscheme() == torch.per_tensor_affine:
                 by_shape[tensor.shape].append(_Activation(tensor.dequantize(), tensor.q_scale()))
-            elif tensor.is_floating_point() and call.name != "aten::dequantize":
+            elif tensor.is_floating_point() and operator_of(call) != "aten::dequantize":
                 by_shape[tensor.shape].append(_Activation(tensor.clone(), _dynamic_step(call)))
         return result
 
     def follow(call: Call) -> Any:
         result = call.run()
-        for tensor in [] if call.operator.is_view else tensors(result):
+        for tensor in [] if call.function.is_view else tensors(result):
             if tensor.is_floating_point() and tensor.numel() and tensor.shape in by_shape:
                 _move_to_nearest(tensor, by_shape[tensor.shape], steps)
         return result
@@ -57,9 +58,9 @@ def in_lockstep(reference: nn.Module, lowered: nn.Module, inputs: Inputs, steps:
 
 def _dynamic_step(call: Call) -> float:
     """A dynamic kernel and its reference each move an input by half a step, which the weights sum up."""
-    if call.name not in ("quantized::linear_dynamic", "quantized::linear_relu_dynamic"):
+    if operator_of(call) not in ("quantized::linear_dynamic", "quantized::linear_relu_dynamic"):
         return 0.0
-    x, (weight, _) = call.arguments[0], torch.ops.quantized.linear_unpack(call.arguments[1])
+    x, (weight, _) = call.args[0], torch.ops.quantized.linear_unpack(call.args[1])
     step = (x.max().clamp(min=0) - x.min().clamp(max=0)) / _DYNAMIC_LEVELS
     return float(step * weight.dequantize().abs().sum(1).max())
 
@@ -80,14 +81,14 @@ class Unrounded(Intercepted):
         self.clipped = 0.0
 
     def _skip_rounding(self, call: Call) -> Any:
-        if call.name == "aten::quantize_per_tensor":
-            x, rounded = call.arguments[0], call.run()
+        if operator_of(call) == "aten::quantize_per_tensor":
+            x, rounded = call.args[0], call.run()
             self.clipped = max(
                 self.clipped, float((rounded.dequantize() - x).abs().max() / rounded.q_scale())
             )
-        if call.name.startswith("aten::quantize_per_"):
-            return call.arguments[0].clone()
-        # TorchScript rounds some results to the grid of their input, which is now a wide one that clips nothing.
-        if call.name == "aten::q_scale":
+        if operator_of(call).startswith("aten::quantize_per_"):
+            return call.args[0].clone()
+        # TorchScript rounds some results to their input's grid. This one is so wide that it clips nothing.
+        if operator_of(call) == "aten::q_scale":
             return 1e9
-        return 128 if call.name == "aten::q_zero_point" else call.run()
+        return 128 if operator_of(call) == "aten::q_zero_point" else call.run()

@@ -36,7 +36,8 @@ def static(
     qconfig = qconfig or qconfigs.static(per_channel=False)
     prepared = tq.prepare_jit(to_torchscript(model, batches[0], traced=traced), {"": qconfig})
     calibrate(prepared, batches)
-    return Stages(batches[0], model, prepared, tq.convert_jit(prepared, debug=True), tq.convert_jit(prepared))
+    lower = partial(tq.convert_jit, prepared)
+    return Stages(batches[0], model, prepared, lower(debug=True), lower(), lower)
 
 
 def dynamic(
@@ -48,8 +49,8 @@ def dynamic(
 ) -> Stages:
     """Quantized weights, and activations quantized anew at each call."""
     prepared = tq.prepare_dynamic_jit(to_torchscript(model, batches[0], traced=traced), {"": qconfig})
-    reference = tq.convert_dynamic_jit(prepared, debug=True)
-    return Stages(batches[0], model, prepared, reference, tq.convert_dynamic_jit(prepared))
+    lower = partial(tq.convert_dynamic_jit, prepared)
+    return Stages(batches[0], model, prepared, lower(debug=True), lower(), lower)
 
 
 traced = partial(static, traced=True)

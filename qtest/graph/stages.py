@@ -35,8 +35,10 @@ class Stages:
 
 def fresh(inputs: Inputs) -> Inputs:
     """Copy a batch, since a model may write to its arguments."""
-    copied: Inputs = tree_map_only(torch.Tensor, torch.clone, inputs)
-    return copied
+    return tuple(
+        value.clone() if isinstance(value, torch.Tensor) else tree_map_only(torch.Tensor, torch.clone, value)
+        for value in inputs
+    )
 
 
 def run(model: nn.Module, inputs: Inputs) -> Any:

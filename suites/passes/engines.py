@@ -1,7 +1,8 @@
 """Skips for what an engine lacks. Each asks the engine, so the tests return once it has gained the kernel."""
 
-import pytest
 import torch
+
+from qtest.defects import unsupported
 
 
 def skip_without_float16_weights():
@@ -10,4 +11,4 @@ def skip_without_float16_weights():
     except RuntimeError as error:
         if "not supported by" not in str(error):
             raise
-        pytest.skip(f"unsupported: {error}")
+        unsupported(str(error))

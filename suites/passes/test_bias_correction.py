@@ -54,10 +54,9 @@ class TestBiasCorrection:
         with known(bias_correction_linear_rank, when=len(shape) == 3):
             _correct_bias.bias_correction(model, quantized, data, neval_batches=batches)
         torch.testing.assert_close(layer.bias(), float_layer.bias - error)
-        with known(qnnpack_bias_correction_ignored):
-            assert mean_error(float_layer, layer, inputs).abs().max() < layer.scale / 2, (
-                "the mean error remains"
-            )
+        left = mean_error(float_layer, layer, inputs)
+        with known(qnnpack_bias_correction_ignored, instead=lambda: torch.testing.assert_close(left, error)):
+            assert left.abs().max() < layer.scale / 2, "the mean error remains"
 
     def test_each_layer_is_measured_after_those_before_it_are_corrected(self):
         model, quantized, data = quantize_coarsely(nn.Linear(6, 5), nn.ReLU(), nn.Linear(5, 4), shape=(40, 6))

@@ -114,8 +114,15 @@ class TestEqualizeEager:
         weights(original)[layer].select(layer, 2).zero_()
         model = copy.deepcopy(original)
         _equalize.cross_layer_equalization(*model)
-        with known(equalize_constant_channel, when=layer == 0):
-            assert_preserves_float(original, model, (torch.randn(5, 4),))
+        x, others = torch.randn(5, 4), [0, 1, 3, 4, 5]
+
+        def only_that_channel_is_nan():
+            assert model[0](x)[:, 2].isnan().all()
+            parts = (m[0](x)[:, others] @ m[1].weight[:, others].T + m[1].bias for m in (model, original))
+            torch.testing.assert_close(*parts, atol=1e-4, rtol=1e-4)
+
+        with known(equalize_constant_channel, when=layer == 0, instead=only_that_channel_is_nan):
+            assert_preserves_float(original, model, (x,))
 
     @cases(
         "groups, error, message",

@@ -3,6 +3,8 @@
 The op-level suites check the values that these operators compute.
 """
 
+from functools import partial
+
 import pytest
 import torch
 from torch.ao.quantization.fx._decomposed import quantized_decomposed_lib  # noqa: F401
@@ -88,6 +90,10 @@ REFUSALS = {
 }
 
 
+def assert_dtypes(results, expected):
+    assert [x.dtype for x in results] == expected, "the dtypes differ"
+
+
 @instantiate_parametrized_tests
 class TestDecomposedTracing:
     @parametrize("name", list(valid_calls()), name_fn=lambda name: name.replace(".", "_"))
@@ -104,8 +110,9 @@ class TestDecomposedTracing:
         for changes in variants:
             real, traced = (tree_leaves(call(name, device, **changes)) for device in BOTH)
             assert [x.shape for x in traced] == [x.shape for x in real], changes
-            with known(per_token_meta_dtypes, when=name == "choose_qparams_per_token.default"):
-                assert [x.dtype for x in traced] == [x.dtype for x in real], "the dtypes differ"
+            wide = partial(assert_dtypes, traced, [torch.float64, torch.int64])
+            with known(per_token_meta_dtypes, when=name == "choose_qparams_per_token.default", instead=wide):
+                assert_dtypes(traced, [x.dtype for x in real])
 
     @parametrize("fault", list(REFUSALS), name_fn=str)
     def test_refuses(self, fault):

@@ -12,7 +12,7 @@ from torch.ao.nn.sparse.quantized.utils import LinearBlockSparsePattern
 
 from qtest import instantiate_backend_tests
 from qtest.catalog.defects.passes.sparse import sparse_dynamic_linear_state_dict, sparse_linear_state_dict
-from qtest.defects import known
+from qtest.defects import known, unsupported
 from qtest.suites.passes.cases import cases
 
 pytestmark = pytest.mark.flow("eager")
@@ -23,7 +23,7 @@ each_qconfig = cases("qconfig", per_tensor=tq.default_qconfig, per_channel=tq.de
 
 def require(backend, *engines):
     if backend.engine not in engines:
-        pytest.skip(f"unsupported: {backend.engine} has no such sparse kernel")
+        unsupported(f"{backend.engine} has no such sparse kernel")
 
 
 def pruned_linear(qconfig=tq.default_qconfig, block=(1, 4), **attributes):

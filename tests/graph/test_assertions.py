@@ -3,6 +3,7 @@
 import copy
 import math
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
@@ -72,13 +73,15 @@ def test_slightly_changed_float_result_names_the_layer():
         assertions.assert_preserves_float(model, changed, narrowing_batches(16, 4)[0])
 
 
-@pytest.mark.parametrize("flow, path, name", [(fx.static, "1", "_1"), (eager.static, "module.1", "module.1")])
-def test_wrong_layer_is_named(flow, path, name):
+@pytest.mark.parametrize("flow, path", [(fx.static, "1"), (eager.static, "module.1")])
+def test_wrong_layer_is_named(flow, path):
     stages = flow(three_layers(), narrowing_batches(16, 4))
     shift_bias(stages.lowered.get_submodule(path), 1.0)
-    with pytest.raises(AssertionError, match=f"far from the reference.*\nfirst diverging layer: {name} "):
+    with pytest.raises(
+        AssertionError, match=r"far from the reference.*\nfirst diverging layer: (module\.)?1 "
+    ):
         assertions.assert_matches_reference(stages, 2)
-    with pytest.raises(AssertionError, match=f"far from the float.*\nfirst diverging layer: {name} "):
+    with pytest.raises(AssertionError, match=r"far from the float.*\nfirst diverging layer: 1 "):
         assertions.assert_close_to_float(stages, 20)
 
 
@@ -113,6 +116,40 @@ def test_every_output_is_compared():
     pair, off = Net(lambda m, x: (x, x)), Net(lambda m, x: (x, x * 1.1))
     with pytest.raises(AssertionError, match=r"SQNR 20\.0 dB"):
         assertions.assert_agree(pair, off, (torch.ones(3),), 30)
+
+
+@pytest.mark.parametrize(
+    "check", [lambda stages: assertions.assert_close_to_float(stages, 20), assertions.assert_reduced_range]
+)
+def test_quantizer_that_quantizes_nothing_fails(check):
+    with pytest.raises(AssertionError, match="nothing is quantized"):
+        check(fx.static(three_layers(), narrowing_batches(16, 4), tq.QConfigMapping().set_global(None)))
+
+
+def test_lockstep_holds_one_step_at_any_depth_and_finds_three():
+    layers = [nn.Linear(4, 4) for _ in range(12)]
+    for layer in layers:
+        nn.init.orthogonal_(layer.weight, gain=2)
+    stages = fx.static(nn.Sequential(*layers).eval(), narrowing_batches(64, 4))
+    second = stages.lowered.get_submodule("1")
+    shift_bias(second, second.scale / 3)
+    with pytest.raises(AssertionError, match="far from the reference"):
+        assertions.assert_matches_reference(stages, 1)
+    assertions.assert_follows_reference(stages)
+    shift_bias(second, second.scale * 3)
+    with pytest.raises(AssertionError, match="far from the reference"):
+        assertions.assert_follows_reference(stages)
+
+
+def test_reference_may_only_round(stages):
+    check = partial(assertions.assert_only_rounds, stages.original, stages.reference)
+    check(stages.inputs, may_clip=False)
+    check((stages.inputs[0] * 2,), may_clip=True)
+    with pytest.raises(AssertionError, match="a grid clips"):
+        check((stages.inputs[0] * 2,), may_clip=False)
+    stages.reference.get_submodule("1").bias.data += 0.001
+    with pytest.raises(AssertionError, match="without rounding"):
+        check(stages.inputs, may_clip=True)
 
 
 def test_eight_bit_activations_break_the_reduced_range():

@@ -6,27 +6,18 @@ import pytest
 import torch
 from torch.ao.nn import quantized
 
-import qtest
-from qtest.catalog.models.architectures import ARCHITECTURES, EMBEDDING, RECURRENT
-from qtest.catalog.models.layers import OPERATORS
-from qtest.catalog.models.topologies import TOPOLOGIES
+from qtest.catalog.models import MODELS
+from qtest.catalog.models.architectures import EMBEDDING, RECURRENT
 from qtest.defects import catalog
-from qtest.graph import flows
-from qtest.graph.crossing import cross
-from qtest.graph.triggers import TRIGGERS
+from qtest.graph import flows, nodes
+from qtest.graph.crossing import Trial, cross
+from qtest.graph.sharing import shared_stages
 
 pytestmark = pytest.mark.usefixtures("fbgemm")
 
-ALL = (*OPERATORS, *TOPOLOGIES, *ARCHITECTURES, *RECURRENT, EMBEDDING)
+ALL = (*MODELS, *RECURRENT, EMBEDDING)
 CASES = {case.name: case for case in ALL}
 FLOWS = flows.STATIC + flows.WEIGHTS_AHEAD
-
-
-@pytest.fixture
-def labels(monkeypatch):
-    found = {}
-    monkeypatch.setattr(qtest, "label", found.update, raising=False)
-    return found
 
 
 def test_case_names_are_unique():
@@ -38,16 +29,19 @@ def test_exceptions_name_real_flows():
     assert {flow for case in ALL for flow in case.except_in} <= known
 
 
-@pytest.mark.parametrize("trigger", TRIGGERS, ids=lambda trigger: trigger.defect)
-def test_no_trigger_is_stale(trigger):
-    assert trigger.defect in {defect.id for defect in catalog()}
-    for pattern in trigger.cases.split():
-        alone = replace(trigger, cases=pattern)
-        assert any(
-            alone.covers(flow, case.name) and case.kernels_in(flow) is not None
-            for flow in FLOWS
-            for case in ALL
-        )
+def test_no_trigger_is_stale():
+    unmet = {
+        (defect.id, where) for defect in (*catalog("passes"), *catalog("kernels")) for where in defect.models
+    }
+    for case in MODELS:
+        traced = nodes.trace(case.model(), case.batches()[0])
+        flows_of_case = [flow for flow in FLOWS if case.kernels_in(flow) is not None]
+        unmet = {
+            (name, where)
+            for name, where in unmet
+            if not (any(map(where.applies_to, flows_of_case)) and where.nodes(traced))
+        }
+    assert not unmet
 
 
 @pytest.mark.parametrize("flow", ["fx_static", "eager_static"])
@@ -76,27 +70,60 @@ def test_unquantized_dynamic_layer_is_found(monkeypatch):
         cross("eager_dynamic", CASES["linear"])
 
 
-def test_known_defect_is_an_expected_failure(labels):
+def test_known_defect_is_an_expected_failure_whatever_the_case_is_called():
     with pytest.raises(pytest.xfail.Exception, match="fixed_qparams_break_reduce_range"):
-        cross("eager_static", CASES["sigmoid_between_conv2d"])
-    assert labels == {"known_defect": "fixed_qparams_break_reduce_range"}
+        cross("eager_static", replace(CASES["sigmoid_between_conv2d"], name="other"))
 
 
-def test_known_defect_hides_no_other_failure(labels):
+def test_known_defect_hides_no_other_failure():
     with pytest.raises(AssertionError, match="wrong kernels"):
         cross("eager_static", replace(CASES["sigmoid_between_conv2d"], kernels="conv2d"))
 
 
-def test_known_defect_excuses_no_other_case(labels):
-    other = replace(CASES["sigmoid_between_conv2d"], name="other", steps=255, sqnr=-99)
-    with pytest.raises(AssertionError, match="reduce_range is broken"):
-        cross("eager_static", other)
+@pytest.mark.parametrize(
+    "engine, case, layer",
+    [
+        ("fbgemm", "prelu", quantized.PReLU),
+        ("fbgemm", "instance_norm2d_running_stats", quantized.InstanceNorm2d),
+        ("qnnpack", "relu6", quantized.ReLU6),
+    ],
+)
+def test_excuse_does_not_cover_zeros(engine, case, layer, monkeypatch):
+    monkeypatch.setattr(torch.backends.quantized, "engine", engine)
+    assert Trial.of("eager_static", CASES[case]).judge()
+    forward = layer.forward
+    monkeypatch.setattr(layer, "forward", lambda self, x: forward(self, x).fill_(0))
+    with pytest.raises(AssertionError, match="far from the float model") as failure:
+        cross("eager_static", CASES[case])
+    assert failure.value.__notes__[0].startswith("Not as known")
+
+
+def test_workaround_must_pass(monkeypatch):
+    assert Trial.of("fx_static", CASES["add_alpha"]).judge()
+    monkeypatch.setattr(nodes, "add_before", lambda *arguments, on: None)
+    with pytest.raises(AssertionError, match="differs from the model"):
+        cross("fx_static", CASES["add_alpha"])
+
+
+def test_engines_share_what_does_not_depend_on_them(monkeypatch):
+    def prepared_on(engine, flow="eager_static"):
+        monkeypatch.setattr(torch.backends.quantized, "engine", engine)
+        return shared_stages(flow, "shared", case.model(), case.batches()).prepared
+
+    case = CASES["linear"]
+    first = prepared_on("x86")
+    assert prepared_on("fbgemm") is first
+    assert prepared_on("fbgemm") is not first, "a second try starts anew"
+    assert prepared_on("qnnpack") is not first, "its qconfig differs"
+    assert prepared_on("x86", "fx_dynamic") is not prepared_on("fbgemm", "fx_dynamic"), (
+        "it asks for the engine"
+    )
 
 
 def test_only_the_stated_refusal_is_a_skip():
-    case = replace(CASES["conv2d_same"], name="other")
+    case = CASES["conv2d_same"]
     with pytest.raises(pytest.skip.Exception, match="unsupported: Expected a value"):
         cross("eager_static", replace(case, refused={"fbgemm": "Expected a value"}))
     for refused in ({"fbgemm": "other words"}, {"qnnpack": "Expected a value"}):
-        with pytest.raises(RuntimeError, match="Expected a value"):
+        with pytest.raises(pytest.xfail.Exception, match="conv_padding_same"):
             cross("eager_static", replace(case, refused=refused))

@@ -8,7 +8,7 @@ from torch import nn
 
 from qtest.graph import flows
 from qtest.graph.assertions import assert_preserves_float
-from qtest.graph.cases import Net, narrowing_batches, unsettle
+from qtest.graph.cases import Net, narrowing_batches, randomize_norms
 from qtest.graph.diagnosis import sqnr
 from qtest.graph.eager_form import fusable_groups, with_functionals
 from qtest.graph.stages import run
@@ -17,7 +17,7 @@ pytestmark = pytest.mark.usefixtures("fbgemm")
 
 
 def net(forward):
-    return unsettle(Net(forward, conv=nn.Conv2d(4, 4, 1), bn=nn.BatchNorm2d(4), relu=nn.ReLU())).eval()
+    return randomize_norms(Net(forward, conv=nn.Conv2d(4, 4, 1), bn=nn.BatchNorm2d(4), relu=nn.ReLU())).eval()
 
 
 @pytest.mark.parametrize(

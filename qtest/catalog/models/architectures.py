@@ -123,7 +123,6 @@ TRANSFORMER = ModelCase(
     (2, 5, 16),
     f"{_ATTENTION} add layer_norm linear_relu linear add layer_norm",
     {"eager": None, "script": None},
-    steps=10,
     sqnr=10,
 )
 
@@ -134,7 +133,6 @@ ARCHITECTURES: tuple[ModelCase, ...] = (
         _IMAGES,
         _RESNET.format(add="add_relu"),
         {"eager": _RESNET.format(add="add")},
-        steps=12,
         sqnr=15,
     ),
     ModelCase(
@@ -143,7 +141,6 @@ ARCHITECTURES: tuple[ModelCase, ...] = (
         _IMAGES,
         _MOBILENET.format(""),
         {"eager": _MOBILENET.format(" relu6")},
-        steps=10,
         sqnr=12,
     ),
     ModelCase(
@@ -151,7 +148,6 @@ ARCHITECTURES: tuple[ModelCase, ...] = (
         partial(mobilenet, nn.ReLU),
         _IMAGES,
         _MOBILENET.format("_relu"),
-        steps=10,
         sqnr=17,
     ),
     TRANSFORMER,

@@ -27,9 +27,7 @@ def _net(wiring: Wiring, kind: str) -> nn.Module:
 def _wired(kind: str, name: str, wiring: Wiring, kernels: str, **except_in: str | None) -> ModelCase:
     """`kind` is "linear" or "conv2d", and `@` stands for it in the kernels."""
     shape = SHAPES[0 if kind == "linear" else 2]
-    case = ModelCase(
-        f"{name}_{kind}", partial(_net, wiring, kind), shape, kernels, except_in, steps=5, sqnr=17
-    )
+    case = ModelCase(f"{name}_{kind}", partial(_net, wiring, kind), shape, kernels, except_in, sqnr=17)
     return case.edit_kernels(lambda text: text.replace("@", kind))
 
 
@@ -109,8 +107,8 @@ def _of_other_shapes() -> Iterator[ModelCase]:
     yield ModelCase("linear_on_rank_1", linear(nn.Identity, 48), (4,), "linear")
     yield ModelCase("linear_on_rank_3", linear(nn.ReLU), (2, 5, 4), "linear_relu")
     yield ModelCase("linear_on_rank_4", linear(nn.ReLU), (2, 3, 5, 4), "linear_relu")
-    yield ModelCase("linear_bn_on_rank_3", linear(norm), (3, 6, 4), f"linear {FLOAT_TAIL}", unfolded, steps=3)
-    yield chain("conv2d_then_linear", 2, "conv2d linear", *classifier, except_in=flat, steps=5, sqnr=17)
+    yield ModelCase("linear_bn_on_rank_3", linear(norm), (3, 6, 4), f"linear {FLOAT_TAIL}", unfolded)
+    yield chain("conv2d_then_linear", 2, "conv2d linear", *classifier, except_in=flat, sqnr=17)
     yield chain(
         "conv_transpose2d_unequal_channels", 2, "conv_transpose2d", partial(nn.ConvTranspose2d, 4, 6, 2)
     )

@@ -9,13 +9,12 @@ from torch import nn
 
 from qtest.catalog.defects.kernels.conv import conv_pickle
 from qtest.catalog.defects.passes.compatibility import (
-    fx_conv_pickle,
     fx_lowered_package,
     scripted_batch_norm_qparams,
 )
 from qtest.catalog.defects.passes.torchscript import embedding_bag_4bit_jit_load
 from qtest.graph import qconfigs
-from qtest.graph.cases import unsettle
+from qtest.graph.cases import randomize_norms
 
 
 def _eager(model, x):
@@ -57,7 +56,7 @@ class Stored:
 
     def build(self):
         """An input, a new float model's output for it, and that model quantized."""
-        model, x = unsettle(self.layers()).eval().requires_grad_(False), self.sample()
+        model, x = randomize_norms(self.layers()).eval().requires_grad_(False), self.sample()
         return x, model(x), self.quantize(model, x)
 
 
@@ -100,7 +99,7 @@ DEFECTS = {
     ("conv", "pickle"): conv_pickle,
     ("conv", "package"): conv_pickle,
     ("batch_norm", "torchscript"): scripted_batch_norm_qparams,
-    ("fx_conv_bn_relu", "pickle"): fx_conv_pickle,
+    ("fx_conv_bn_relu", "pickle"): conv_pickle,
     ("fx_conv_bn_relu", "package"): fx_lowered_package,
     ("fx_linear_relu", "package"): fx_lowered_package,
     ("embedding_bag_4bit", "torchscript"): embedding_bag_4bit_jit_load,

@@ -23,7 +23,7 @@ from torch.ao.quantization.utils import MatchAllNode
 from torch.utils._pytree import tree_leaves, tree_map
 
 from qtest import instantiate_parametrized_tests, parametrize
-from qtest.graph.cases import unsettle
+from qtest.graph.cases import randomize_norms
 from qtest.suites.passes.cases import cases
 
 pytestmark = pytest.mark.flow("fx")
@@ -262,7 +262,7 @@ class TestBackendConfig:
     def test_onednn_fusers_preserve_the_float_result(self):
         x, other = torch.randn(2, 3, 4, 4), torch.randn(2, 5, 4, 4)
         parts = {nn.Conv2d: nn.Conv2d(3, 5, 1), nn.BatchNorm2d: nn.BatchNorm2d(5), nn.ReLU: nn.ReLU()}
-        unsettle(nn.ModuleList(parts.values())).eval()
+        randomize_norms(nn.ModuleList(parts.values())).eval()
         for config in shipped("onednn").configs:
             if config._pattern_complex_format:
                 arguments = tree_map(lambda part: parts.get(part, part), config._pattern_complex_format)
@@ -278,7 +278,7 @@ class TestBackendConfig:
 
     def test_onednn_folds_a_norm_between_linear_and_leaky_relu(self):
         fuse, x = onednn._fuse_linear_bn_leaky_relu, torch.randn(6, 3)
-        model = unsettle(nn.Sequential(nn.Linear(3, 5), nn.BatchNorm1d(5), nn.LeakyReLU(0.3))).eval()
+        model = randomize_norms(nn.Sequential(nn.Linear(3, 5), nn.BatchNorm1d(5), nn.LeakyReLU(0.3))).eval()
         torch.testing.assert_close(fuse(False, *model)(x), model(x))
         with pytest.raises(NotImplementedError, match="Cannot fuse train modules"):
             fuse(True, *model)

@@ -40,8 +40,17 @@ class TestUtils:
         )
         examples = utils.get_fqn_to_example_inputs(model, (4,))
         assert (list(examples), examples[""], examples["block.0"][0]) == (["", "block.0"], (4,), 5)
-        with known(example_inputs_optional_arguments, when=len(positional) != 1):
-            assert Affine()(*examples["block.0"]) == model(4)
+
+        def skips_as_many_as_were_left_out():
+            optional = [1, keywords.get("scale", 2)]
+            assert examples["block.0"] == (5, *positional, *optional[2 - len(positional) :])
+
+        with known(
+            example_inputs_optional_arguments,
+            when=len(positional) != 1,
+            instead=skips_as_many_as_were_left_out,
+        ):
+            assert Affine()(*examples["block.0"]) == model(4), "the recorded inputs give another result"
 
     def test_example_inputs_restore_module_calls_after_an_error(self):
         before = nn.Module.__call__

@@ -1,5 +1,8 @@
 """The quantizable attention: it equals torch's own in float, and stays near it once converted."""
 
+import copy
+from functools import partial
+
 import pytest
 import torch
 from torch import nn
@@ -14,6 +17,7 @@ from qtest.catalog.defects.passes.attention import (
 )
 from qtest.defects import known
 from qtest.graph.diagnosis import sqnr
+from qtest.suites.passes import by_hand
 from qtest.suites.passes.cases import cases
 from qtest.suites.passes.eager.parts import as_integers, configured
 
@@ -56,6 +60,23 @@ def lower(attention, inputs):
     return tq.convert(prepared)[0]
 
 
+def with_projections(attention, *linears):
+    other = copy.deepcopy(attention)
+    other._qkv_same_embed_dim = False
+    other.q_proj_weight, other.k_proj_weight, other.v_proj_weight = (linear.weight for linear in linears)
+    if linears[0].bias is not None:
+        other.in_proj_bias = nn.Parameter(torch.cat([linear.bias for linear in linears]))
+    return other
+
+
+def with_heads_outermost(attention, inputs):
+    """The result of an attention with the batch first, had it joined its heads without a transposition."""
+    bare = copy.deepcopy(attention)
+    bare.out_proj.load_state_dict({"weight": torch.eye(WIDTH), "bias": torch.zeros(WIDTH)})
+    joined = bare(*inputs)[0]
+    return attention.out_proj(joined.unflatten(2, (HEADS, -1)).transpose(1, 2).reshape(joined.shape))
+
+
 @instantiate_backend_tests
 class TestQuantizeEagerModels:
     @each_attention
@@ -72,9 +93,11 @@ class TestQuantizeEagerModels:
     def test_static_attention_keeps_its_extra_value(self):
         attention = float_attention(add_bias_kv=True)
         attention.bias_v.data *= 10
-        stored = lower(attention, inputs_for(attention)).bias_v.dequantize()
-        with known(attention_bias_v_range):
-            torch.testing.assert_close(stored, attention.bias_v, atol=0.1, rtol=0)
+        lowered = lower(attention, inputs_for(attention))
+        assert_stored = partial(torch.testing.assert_close, lowered.bias_v.dequantize(), atol=0.1, rtol=0)
+        clipped = by_hand.snap(attention.bias_v, *by_hand.grid(attention.bias_k))
+        with known(attention_bias_v_range, instead=lambda: assert_stored(clipped)):
+            assert_stored(attention.bias_v)
 
     @each_attention
     def test_static_attention_dequantizes(self, options):
@@ -89,8 +112,10 @@ class TestQuantizeEagerModels:
             torch.testing.assert_close(restored.get_parameter(name), parameter, atol=0.01, rtol=0)
         assert restored.add_zero_attn == attention.add_zero_attn
         inputs = inputs_for(attention)
-        with known(attention_dequantize_loses_weights):
-            torch.testing.assert_close(restored.eval()(*inputs), attention(*inputs), atol=0.05, rtol=0)
+        assert_gives = partial(torch.testing.assert_close, restored.eval()(*inputs), atol=0.05, rtol=0)
+        mistaken = with_projections(attention, restored.linear_Q, restored.linear_K, restored.linear_V)
+        with known(attention_dequantize_loses_weights, instead=lambda: assert_gives(mistaken(*inputs))):
+            assert_gives(attention(*inputs))
 
 
 @instantiate_parametrized_tests
@@ -119,8 +144,11 @@ class TestQuantizeEagerOps:
             attention(*inputs),
         )
         torch.testing.assert_close(weights, expected[1])
-        with known(attention_batch_first):
-            torch.testing.assert_close(output, expected[0])
+        assert_gives = partial(torch.testing.assert_close, output)
+        with known(
+            attention_batch_first, instead=lambda: assert_gives(with_heads_outermost(attention, inputs))
+        ):
+            assert_gives(expected[0])
 
     def test_quantizable_attention_drops_weights_in_training(self):
         attention = float_attention()

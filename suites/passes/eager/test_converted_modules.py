@@ -13,6 +13,7 @@ from torch.ao.nn.intrinsic import quantized as fused_quantized
 from torch.ao.nn.quantized import dynamic
 
 from qtest import instantiate_backend_tests
+from qtest.defects import unsupported
 from qtest.graph import qconfigs
 from qtest.graph.assertions import assert_agree
 from qtest.graph.cases import SHAPES, layer_of_rank
@@ -261,7 +262,7 @@ class TestQuantizeEagerOps:
     def test_converted_conv_gives_back_its_weights(self, make, backend):
         conv = observed(make())
         if backend.engine == "qnnpack" and isinstance(conv, nn.Conv3d):
-            pytest.skip("unsupported: qnnpack cannot unpack the weight of a 3-D convolution")
+            unsupported("qnnpack cannot unpack the weight of a 3-D convolution")
         lowered = copy.copy(getattr(quantized, type(conv).__name__).from_float(conv))
         stored = lowered.weight().dequantize(), lowered.bias(), lowered.scale, lowered.zero_point
         torch.testing.assert_close(stored, (by_hand.snap_weight(conv.weight), conv.bias, 0.02, 50))

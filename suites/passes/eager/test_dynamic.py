@@ -1,5 +1,9 @@
 """`quantize_dynamic`: which layers it picks, and what becomes of their weights."""
 
+import copy
+from dataclasses import replace
+from functools import partial
+
 import pytest
 import torch
 from torch import nn
@@ -8,11 +12,11 @@ from torch.ao.nn import intrinsic
 from torch.ao.nn.quantized import dynamic as nnqd
 
 from qtest import instantiate_backend_tests
+from qtest.catalog.defects.kernels.embedding import embedding_bag_ignores_mode
 from qtest.defects import known
 from qtest.graph import eager
 from qtest.graph.assertions import assert_agree, assert_close_to_float, assert_kernels, assert_preserves_float
 from qtest.graph.cases import Net
-from qtest.graph.triggers import as_seen_in_a_model
 from qtest.suites.passes import by_hand
 from qtest.suites.passes.cases import cases
 from qtest.suites.passes.eager.parts import leaves
@@ -110,5 +114,8 @@ class TestQuantizeEager:
         model = Net(
             lambda m, x: m.bag(x, torch.tensor([0, 4, 6])), bag=nn.EmbeddingBag(10, 8, mode=mode)
         ).eval()
-        with known(as_seen_in_a_model("embedding_bag_ignores_mode"), when=mode != "sum"):
-            assert_close_to_float(eager.weight_only(model, [(torch.randperm(10),)]), 35)
+        stages, summing = eager.weight_only(model, [(torch.randperm(10),)]), copy.deepcopy(model)
+        summing.bag.mode = "sum"
+        sums = partial(assert_close_to_float, replace(stages, original=summing), 35)
+        with known(embedding_bag_ignores_mode, when=mode != "sum", instead=sums):
+            assert_close_to_float(stages, 35)

@@ -13,7 +13,7 @@ from torch.ao.quantization.utils import MatchAllNode
 
 from qtest import instantiate_parametrized_tests, parametrize
 from qtest.graph.assertions import assert_preserves_float
-from qtest.graph.cases import SHAPES, layer_of_rank, unsettle
+from qtest.graph.cases import SHAPES, layer_of_rank, randomize_norms
 from qtest.suites.passes import by_hand
 from qtest.suites.passes.cases import cases
 from qtest.suites.passes.eager.parts import leaves
@@ -25,7 +25,7 @@ pytestmark = pytest.mark.flow("eager")
 def block(kind, rank, *, relu=False, bias=True, **norm_options):
     layer = nn.Linear(4, 6, bias) if kind == "Linear" else layer_of_rank(kind, rank, 4, 6, 2, bias=bias)()
     norm = layer_of_rank("BatchNorm", rank or 1, **{"num_features": 6, "eps": 0.3, **norm_options})()
-    return unsettle(nn.Sequential(layer, norm, *([nn.ReLU()] if relu else [])))
+    return randomize_norms(nn.Sequential(layer, norm, *([nn.ReLU()] if relu else [])))
 
 
 def whole(model):

@@ -16,6 +16,7 @@ from qtest.graph.assertions import assert_agree, assert_preserves_float
 from qtest.graph.cases import Net
 from qtest.graph.diagnosis import sqnr
 from qtest.graph.stages import tensors
+from qtest.suites.passes import by_hand
 from qtest.suites.passes.cases import cases
 from qtest.suites.passes.eager.parts import as_integers, configured
 
@@ -45,6 +46,26 @@ def on_integers(lowered):
     )
 
 
+def clipped_where_joined(lstm, lowered, x):
+    """What the float LSTM gives if each join of directions or layers keeps to the grid of its first part."""
+
+    def clipped(values, like):
+        return by_hand.snap(values, like.q_scale(), like.q_zero_point())
+
+    sides, integers, states = 1 + lstm.bidirectional, as_integers(x), []
+    _, final = lowered(integers)
+    for place, layer in enumerate(lowered.layers):
+        weights = [weight for side in lstm.all_weights[sides * place :][:sides] for weight in side]
+        zeros = [torch.zeros(sides, x.size(0 if lstm.batch_first else 1), lstm.hidden_size)] * 2
+        x, *state = torch.lstm(
+            x, zeros, weights, lstm.bias, 1, 0.0, False, lstm.bidirectional, lstm.batch_first
+        )
+        integers, like = layer(integers)
+        x = clipped(x, integers)
+        states.append([*map(clipped, state, like)])
+    return x, *map(clipped, map(torch.cat, zip(*states, strict=True)), final)
+
+
 @instantiate_backend_tests
 class TestQuantizeEagerModels:
     @each_lstm
@@ -56,8 +77,10 @@ class TestQuantizeEagerModels:
         assert (prepared[0]._get_name(), lowered[0]._get_name()) == ("QuantizableLSTM", "QuantizedLSTM")
         if not lstm.bidirectional:
             assert sqnr(lstm(x)[0], lowered(as_integers(x))[0].dequantize()) > 17
-        with known(lstm_clips_joined_states, when=lstm.num_layers > 1):
-            assert_agree(lstm, on_integers(lowered), (x,), 17)
+        clipping = Net(lambda _, x: clipped_where_joined(lstm, lowered[0], x))
+        assert_as = partial(assert_agree, actual=on_integers(lowered), inputs=(x,), floor=17)
+        with known(lstm_clips_joined_states, when=lstm.num_layers > 1, instead=lambda: assert_as(clipping)):
+            assert_as(lstm)
 
     def test_static_lstm_cell_starts_from_zero(self):
         cell, x = configured(nn.LSTMCell(4, 6)), torch.randn(16, 4)

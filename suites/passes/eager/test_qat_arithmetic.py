@@ -14,7 +14,7 @@ from torch.func import functional_call
 
 from qtest import instantiate_parametrized_tests, parametrize
 from qtest.graph.assertions import assert_preserves_float
-from qtest.graph.cases import SHAPES, layer_of_rank, unsettle
+from qtest.graph.cases import SHAPES, layer_of_rank, randomize_norms
 from qtest.suites.passes import by_hand
 from qtest.suites.passes.cases import cases
 from qtest.suites.passes.eager.parts import configured
@@ -45,7 +45,7 @@ def float_layer(rank, bias=True):
 
 
 def float_norm(rank):
-    norm = unsettle(layer_of_rank("BatchNorm", rank or 1, 6, eps=0.3, momentum=0.4)())
+    norm = randomize_norms(layer_of_rank("BatchNorm", rank or 1, 6, eps=0.3, momentum=0.4)())
     norm.num_batches_tracked += 5
     return norm
 
@@ -181,7 +181,7 @@ class TestQuantizeEagerOps:
         module = make(freeze_bn=True, qconfig=COARSE)
         assert not module.bn.training and (module.bn.eps, module.bn.momentum) == (1e-5, 0.1)
         assert 0 <= module.bn.weight.min() < 0.3 < module.bn.weight.max() < 1 and not module.bn.bias.any()
-        unsettle(module).reset_running_stats()
+        randomize_norms(module).reset_running_stats()
         assert not module.bn.running_mean.any() and module.bn.running_var.eq(1).all()
 
     def test_new_conv_with_norm_draws_its_bias_by_fan_in(self):

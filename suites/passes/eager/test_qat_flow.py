@@ -13,11 +13,11 @@ from torch.ao.nn.qat import dynamic as dynamic_qat
 from torch.nn.utils import parametrize as parametrizations
 
 from qtest import instantiate_backend_tests, instantiate_parametrized_tests
+from qtest.catalog.defects.kernels.unweighted_modules import embedding_4bit_from_float
 from qtest.defects import known
 from qtest.graph import qconfigs
-from qtest.graph.assertions import FAR_FROM_REFERENCE, assert_agree, assert_preserves_float
-from qtest.graph.cases import unsettle
-from qtest.graph.triggers import as_seen_in_a_model
+from qtest.graph.assertions import assert_agree, assert_preserves_float
+from qtest.graph.cases import randomize_norms
 from qtest.suites.passes import by_hand
 from qtest.suites.passes.cases import cases
 from qtest.suites.passes.eager.parts import configured, leaves, stubbed
@@ -44,7 +44,9 @@ def conv_and_norm():
 @instantiate_backend_tests
 class TestQuantizeEagerModels:
     def test_converted_model_keeps_what_training_taught(self):
-        model = unsettle(nn.Sequential(nn.Conv2d(4, 6, 1), nn.BatchNorm2d(6), nn.ReLU(), nn.Conv2d(6, 4, 1)))
+        model = randomize_norms(
+            nn.Sequential(nn.Conv2d(4, 6, 1), nn.BatchNorm2d(6), nn.ReLU(), nn.Conv2d(6, 4, 1))
+        )
         prepared, x = (
             tq.prepare_qat(stubbed(tq.fuse_modules_qat(model, ["0", "1", "2"]), qconfigs.qat())),
             images(),
@@ -76,10 +78,15 @@ class TestQuantizeEagerModels:
         prepared[0](*inputs)
         (lowered,) = tq.convert(prepared.eval(), tq.get_embedding_static_quant_module_mappings())
         assert lowered._get_name() == f"Quantized{type(model[0]).__name__}"
-        with known(
-            as_seen_in_a_model("embedding_4bit_from_float"), when=dtype is torch.quint4x2 and not offsets
-        ):
-            assert_agree(prepared[0], lowered, inputs, 35, FAR_FROM_REFERENCE)
+
+        def is_right_once_told_its_dtype():
+            lowered.dtype = dtype
+            assert_agree(prepared[0], lowered, inputs, 35)
+
+        forgets = dtype is torch.quint4x2 and not offsets
+        with known(embedding_4bit_from_float, when=forgets, instead=is_right_once_told_its_dtype):
+            assert lowered(*inputs).shape == prepared[0](*inputs).shape, "result.shape differs"
+        assert_agree(prepared[0], lowered, inputs, 35)
 
     def test_dynamic_training_rounds_the_input(self):
         linear, x = nn.Linear(4, 6), rows()

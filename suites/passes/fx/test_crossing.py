@@ -16,52 +16,52 @@ pytestmark = pytest.mark.flow("fx")
 class TestQuantizeFxOps:
     @each_case("fx_static", OPERATORS)
     def test_static(self, flow, case):
-        cross(flow, case)
+        cross(flow, case, share=True)
 
     @each_case("fx_qat", WEIGHTED)
     def test_qat(self, flow, case):
-        cross(flow, case)
+        cross(flow, case, share=True)
 
     @pytest.mark.nightly
     @each_case("fx_qat", WEIGHTLESS)
     def test_qat_weightless(self, flow, case):
-        cross(flow, case)
+        cross(flow, case, share=True)
 
     @each_case("fx_dynamic", DYNAMIC_OPERATORS)
     def test_dynamic(self, flow, case):
-        cross(flow, case)
+        cross(flow, case, share=True)
 
 
 @instantiate_backend_tests
 class TestQuantizeFx:
     @each_case("fx_static", TOPOLOGIES)
     def test_static(self, flow, case):
-        cross(flow, case)
+        cross(flow, case, share=True)
 
     @pytest.mark.nightly
     @each_case("fx_qat", TOPOLOGIES)
     def test_qat(self, flow, case):
-        cross(flow, case)
+        cross(flow, case, share=True)
 
     @each_case("fx_dynamic", DYNAMIC_TOPOLOGIES)
     def test_dynamic(self, flow, case):
-        cross(flow, case)
+        cross(flow, case, share=True)
 
 
 @instantiate_backend_tests
 class TestQuantizeFxModels:
     @each_case("fx_static", ARCHITECTURES)
     def test_static(self, flow, case):
-        cross(flow, case)
+        cross(flow, case, share=True)
 
     @each_case("fx_qat", ARCHITECTURES)
     def test_qat(self, flow, case):
-        cross(flow, case)
+        cross(flow, case, share=True)
 
     @each_case("fx_dynamic", DYNAMIC_MODELS)
     def test_dynamic(self, flow, case):
-        cross(flow, case)
+        cross(flow, case, share=True)
 
     @each_case("fx_weight_only", [EMBEDDING])
     def test_weight_only(self, flow, case):
-        cross(flow, case)
+        cross(flow, case, share=True)

@@ -1,6 +1,7 @@
 """Modules that FX does not trace into: untraceable, custom and standalone ones."""
 
 import copy
+from functools import partial
 
 import pytest
 from torch import nn
@@ -126,7 +127,12 @@ class TestQuantizeFx:
         assert "QuantizedLinear(Reference)" in outline(stages.reference.block)
         assert_matches_reference(stages, 5)
         assert_close_to_float(stages, 20)
-        with known(fx_layer_after_standalone_stays_float, when=not inner.output_quantized_indexes):
+        in_float = partial(
+            assert_outline, stages.lowered, "q QuantizedLinear dq GraphModule QuantizedLinear(Reference) q dq"
+        )
+        with known(
+            fx_layer_after_standalone_stays_float, when=not inner.output_quantized_indexes, instead=in_float
+        ):
             assert_outline(stages.lowered, outer_graph)
 
     def test_standalone_module_gets_a_quantized_input_from_a_float_one(self):

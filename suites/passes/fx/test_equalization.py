@@ -49,6 +49,16 @@ def functions(forward, first=(6, 4), second=(3, 6), **names):
     return Net(forward, **weights, bias=torch.randn(6), last_bias=torch.randn(3), **names).as_buffers()
 
 
+def with_bias_unscaled(model, x):
+    model.b /= scales(F.linear(x, model.w, model.b), model.v)
+    return model
+
+
+def with_input_unscaled(model, x):
+    model[1].weight.data /= scales(x.relu(), model[1].weight)
+    return model
+
+
 def linears(*between, bias=True):
     return nn.Sequential(nn.Linear(4, 6, bias), *(make() for make in between), nn.Linear(6, 3))
 
@@ -205,34 +215,45 @@ class TestQuantizeFx:
             equalize.calculate_equalization_scale(inputs, weights)
 
     @cases(
-        "build, shape, defect",
+        "build, shape, defect, mistake",
         parameters=(
             lambda: Net(lambda m, x: F.linear(x, m.w, None), w=torch.randn(6, 4)),
             ROWS,
             defects.equalization_rejects_parameters,
+            None,
         ),
         bias_named_otherwise=(
             lambda: functions(lambda m, x: F.linear(F.linear(x, m.w, m.b), m.v, None), b=torch.randn(6)),
             ROWS,
             defects.equalization_misses_functional_bias,
+            with_bias_unscaled,
         ),
         relu_first=(
             lambda: nn.Sequential(Net(lambda m, x: F.relu(x)), nn.Linear(4, 6)),
             ROWS,
             defects.equalization_after_relu,
+            with_input_unscaled,
         ),
         depthwise=(
             lambda: nn.Sequential(nn.Conv2d(4, 4, 2, groups=4)),
             (4, 4, 5, 5),
             defects.equalization_wrong_columns,
+            None,
         ),
         linear_on_rank_3=(
             lambda: nn.Sequential(nn.Linear(4, 6)),
             (8, 5, 4),
             defects.equalization_wrong_columns,
+            None,
         ),
     )
-    def test_equalization_of_other_topologies(self, build, shape, defect):
+    def test_equalization_of_other_topologies(self, build, shape, defect, mistake):
         model, x = build().eval(), uneven(*shape)
-        with known(defect):
-            assert_preserves_float(model, equalize._convert_equalization_ref(prepare(model, x)), (x,))
+
+        def assert_equalized_to(expected):
+            assert_preserves_float(expected, equalize._convert_equalization_ref(prepare(model, x)), (x,))
+
+        with known(
+            defect, instead=mistake and (lambda: assert_equalized_to(mistake(copy.deepcopy(model), x)))
+        ):
+            assert_equalized_to(model)

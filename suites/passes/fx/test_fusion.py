@@ -19,7 +19,7 @@ from torch.ao.quantization.utils import MatchAllNode
 
 from qtest import instantiate_parametrized_tests
 from qtest.graph.assertions import assert_outline, assert_preserves_float
-from qtest.graph.cases import Net, unsettle
+from qtest.graph.cases import Net, randomize_norms
 from qtest.suites.passes.cases import cases
 from qtest.suites.passes.inputs import images, rows
 
@@ -28,7 +28,7 @@ pytestmark = pytest.mark.flow("fx")
 
 def net(forward):
     conv, other = nn.Conv2d(4, 4, 3, padding=1), nn.Conv2d(4, 4, 1)
-    return unsettle(
+    return randomize_norms(
         Net(forward, conv=conv, other=other, bn=nn.BatchNorm2d(4, eps=0.3), relu=nn.ReLU())
     ).eval()
 
@@ -95,7 +95,7 @@ class TestQuantizeFx:
         bn_leaky_relu=((lambda: nn.BatchNorm1d(6), lambda: nn.LeakyReLU(0.3)), "LinearLeakyReLU"),
     )
     def test_onednn_fuses_more_into_linear(self, layers, expected):
-        model = unsettle(nn.Sequential(nn.Linear(4, 6), *(make() for make in layers))).eval()
+        model = randomize_norms(nn.Sequential(nn.Linear(4, 6), *(make() for make in layers))).eval()
         check_fusion(model, rows(), expected, backend_config=get_onednn_backend_config())
 
     def test_fusion_keeps_the_listed_attributes(self):

@@ -103,7 +103,10 @@ class TestQuantizeFx:
         mapping = qconfigs.static_mapping().set_module_name(dynamic, tq.default_dynamic_qconfig)
         stages = fx.static(nn.Sequential(nn.Linear(4, 6), nn.Linear(6, 4)).eval(), [(rows(),)], mapping)
         assert_close_to_float(stages, 20)
-        with known(fx_static_after_dynamic_stays_float, when=dynamic == "0"):
+        in_float = partial(
+            assert_outline, stages.lowered, "DynamicQuantizedLinear QuantizedLinear(Reference) q dq"
+        )
+        with known(fx_static_after_dynamic_stays_float, when=dynamic == "0", instead=in_float):
             assert_kernels(stages, kernels)
 
     def test_quantized_graph_module_saves_packed_weights(self):

@@ -15,7 +15,7 @@ from qtest.graph.assertions import (
     assert_matches_reference,
     assert_preserves_float,
 )
-from qtest.graph.cases import Net, unsettle
+from qtest.graph.cases import Net, randomize_norms
 from qtest.suites.passes.cases import cases
 from qtest.suites.passes.fx.parts import everywhere
 from qtest.suites.passes.inputs import images, rows
@@ -42,7 +42,7 @@ class TestQuantizeFxOps:
         tanh=((nn.Tanh,), "linear_tanh"),
     )
     def test_onednn_linear(self, layers, kernel):
-        model = unsettle(nn.Sequential(nn.Linear(4, 6), *(make() for make in layers))).eval()
+        model = randomize_norms(nn.Sequential(nn.Linear(4, 6), *(make() for make in layers))).eval()
         check_onednn(model, rows(), kernel)
 
     @cases(
@@ -58,4 +58,4 @@ class TestQuantizeFxOps:
     )
     def test_onednn_residual(self, forward, kernel):
         model = Net(forward, conv=nn.Conv2d(4, 4, 3, padding=1), bn=nn.BatchNorm2d(4), relu=nn.ReLU())
-        check_onednn(unsettle(model).eval(), images(), kernel)
+        check_onednn(randomize_norms(model).eval(), images(), kernel)

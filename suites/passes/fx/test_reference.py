@@ -18,7 +18,7 @@ from torch.ao.quantization.quantize_fx import (
 
 from qtest import instantiate_parametrized_tests
 from qtest.graph.assertions import assert_outline, assert_preserves_float
-from qtest.graph.cases import Net, unsettle
+from qtest.graph.cases import Net, randomize_norms
 from qtest.suites.passes import by_hand
 from qtest.suites.passes.cases import cases
 from qtest.suites.passes.fx.parts import PLAIN, everywhere, observed
@@ -130,7 +130,7 @@ class TestQuantizeFx:
         )
 
     def test_trained_weights_are_folded_into_the_reference(self):
-        conv, norm = nn.Conv2d(4, 4, 1), unsettle(nn.BatchNorm2d(4))
+        conv, norm = nn.Conv2d(4, 4, 1), randomize_norms(nn.BatchNorm2d(4))
         prepared = prepare_qat_fx(
             nn.Sequential(conv, norm, nn.ReLU()), everywhere(tq.default_qat_qconfig), (images(),)
         )

@@ -57,9 +57,16 @@ class TestFxModelReportDetector:
         model = prepared(nn.Sequential(nn.Linear(2, 2), nn.ReLU()), torch.ones(1, 2), make())
         text, found = detectors.PerChannelDetector("x86").generate_detector_report(model)
         (finding,) = found.values()
-        with known(model_report_per_channel_qat, when=training and used):
+
+        def assert_reports(used):
             assert finding["per_channel_quantization_used"] == used, "per_channel_quantization_used is wrong"
-        assert text.endswith("No further per_channel optimizations possible.") == used
+            assert finding["per_channel_quantization_supported"]
+            assert text.endswith("No further per_channel optimizations possible.") == used
+
+        with known(
+            model_report_per_channel_qat, when=training and used, instead=lambda: assert_reports(False)
+        ):
+            assert_reports(used)
 
     def test_refuses(self):
         with pytest.raises(ValueError, match="Not configured to work with tpu"):

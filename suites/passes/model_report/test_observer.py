@@ -1,5 +1,7 @@
 """The observer that collects statistics for every detector."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -41,12 +43,19 @@ class TestModelReportObserver:
     @cases("options, rank", default=({}, 0.9), median=({"comp_percentile": 0.5}, 0.5))
     def test_ratio_of_maximum_to_percentile(self, axis, options, rank):
         batches = [batch.abs() + 0.1 for batch in drifting_batches(4, 6, 8)]
-        rows = np.sort([by_channel(batch, axis) for batch in batches])
-        expected = np.mean(rows[..., -1] / rows[..., int(rank * (rows.shape[-1] - 1))], axis=0)
-        with known(model_report_percentile_axis, when=axis != 1):
-            assert_allclose(
-                observing(batches, ch_axis=axis, **options).average_percentile_ratio, expected, rtol=1e-5
-            )
+        channels = np.array([by_channel(batch, axis) for batch in batches])
+
+        def assert_ranks_within(rows):
+            rows = np.sort(rows)
+            expected = np.mean(rows[..., -1] / rows[..., int(rank * (rows.shape[-1] - 1))], axis=0)
+            actual = observing(batches, ch_axis=axis, **options).average_percentile_ratio
+            assert_allclose(actual, expected, rtol=1e-5)
+
+        across_channels = partial(assert_ranks_within, channels.swapaxes(1, 2))
+        with known(
+            model_report_percentile_axis, when=axis != 1, instead=across_channels if axis == 0 else None
+        ):
+            assert_ranks_within(channels)
 
     def test_constant_and_zero_channels(self):
         """Zeros say nothing about outliers, so a batch of them is left out of the average."""

@@ -1,6 +1,7 @@
 """The report that drives the detectors, and the tables and plots made from it."""
 
 from collections import OrderedDict
+from functools import partial
 from itertools import permutations
 from unittest import mock
 
@@ -208,10 +209,17 @@ class TestFxModelReportVisualizer:
         assert list(visualizer.generated_reports) == ["0", "1", "2"]
         peaks = [model[:place](torch.cat(batches)).amax(0).tolist() for place in range(3)]
         expected = [(str(place), *pair) for place in range(3) for pair in enumerate(peaks[place])]
-        with known(model_report_channel_table, when=inputs != between):
+
+        def assert_rows(wanted):
             _, rows = visualizer.generate_filtered_tables("activation_per_channel_max")["channel_level_info"]
-            assert len(rows) == len(expected), "rows are missing"
-        assert rows == [pytest.approx([index, *row], abs=1e-5) for index, row in enumerate(expected)]
+            assert len(rows) == len(wanted), "rows are missing"
+            assert rows == [pytest.approx([index, *row], abs=1e-5) for index, row in enumerate(wanted)]
+
+        cut_off = partial(assert_rows, [row for row in expected if row[1] < between])
+        with known(
+            model_report_channel_table, when=inputs != between, instead=cut_off if inputs > between else None
+        ):
+            assert_rows(expected)
 
     def test_names(self, visualizer):
         assert visualizer.get_all_unique_module_fqns() == {"conv", "relu", "head_conv"}
@@ -274,10 +282,13 @@ class TestFxModelReportVisualizer:
     def test_plot_of_a_channel_feature(self, visualizer, pyplot, peak, symmetric):
         visualizer.generated_reports["head_conv"]["peak"][0] = peak
         visualizer.generate_plot_visualization("peak")
-        with known(model_report_plot_averages, when=not symmetric):
-            pyplot.subplot().plot.assert_called_once_with(
-                [0, 2], [1.5, (peak + 8) / 2], label="Average Value Across 2 Channels"
-            )
+        assert_plots = partial(
+            pyplot.subplot().plot.assert_called_once_with, [0, 2], label="Average Value Across 2 Channels"
+        )
+        with known(
+            model_report_plot_averages, when=not symmetric, instead=lambda: assert_plots([(1 + peak) / 2, 5])
+        ):
+            assert_plots([1.5, (peak + 8) / 2])
 
     @cases(
         "feature, values, stacked", tensor=("scale", [0.5, 4], False), channel=("peak", [1, 2, 2, 8], True)

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.ao.ns._numeric_suite_fx import NSTracer
 
-from qtest.graph.cases import Net, unsettle
+from qtest.graph.cases import Net, randomize_norms
 from qtest.graph.stages import fresh
 from qtest.suites.passes.cases import cases
 
@@ -53,7 +53,7 @@ def unweighted():
 def chain(blocks, rank):
     """The model, and three batches with 4 channels and ``rank`` spatial dimensions."""
     batches = [(torch.randn(3, 4, *(6, 8, 3)[:rank]) * spread,) for spread in (2, 1, 0.5)]
-    return unsettle(nn.Sequential(*blocks)).eval(), batches
+    return randomize_norms(nn.Sequential(*blocks)).eval(), batches
 
 
 WEIGHTED = {"linear": (linears, 0)} | {

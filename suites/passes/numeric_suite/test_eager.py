@@ -85,7 +85,9 @@ class TestNumericSuiteEager:
         assert_same(
             {name: {side: log[:1] for side, log in pair.items()} for name, pair in logs.items()}, expected
         )
-        with known(fused_output_logged_twice):
+        fused = expected["module.block.0.stats"]
+        doubled = expected | {"module.block.0.stats": fused | {"float": fused["float"] * 2}}
+        with known(fused_output_logged_twice, instead=lambda: assert_same(logs, doubled)):
             assert_same(logs, expected)
 
     def test_outputs_of_chosen_types_accumulate(self):
@@ -126,8 +128,9 @@ class TestNumericSuiteEager:
         assert list(logs) == ["module.linear.stats"] and ns.get_logger_dict(quantized, "p").keys() == {
             "p.module.linear.stats"
         }
-        with known(shadow_logger_drops_samples, when=samples > 1):
-            assert_same(logs["module.linear.stats"], expected)
+        log, first = logs["module.linear.stats"], {side: [batch[0]] for side, (batch,) in expected.items()}
+        with known(shadow_logger_drops_samples, when=samples > 1, instead=lambda: assert_same(log, first)):
+            assert_same(log, expected)
         assert torch.equal(quantized(x), output)
 
     @cases(

@@ -1,7 +1,7 @@
 """Weights, activations and shadows of two FX models, against values computed block by block."""
 
 import copy
-from contextlib import nullcontext
+from functools import partial
 
 import pytest
 import torch
@@ -19,7 +19,7 @@ from qtest.catalog.defects.passes.numeric_suite import (
     shadow_copy_refuses_overloads,
     shadow_takes_quantized_module_for_float,
 )
-from qtest.defects import known
+from qtest.defects import known, unsupported
 from qtest.graph import fx
 from qtest.graph.cases import Net
 from qtest.graph.diagnosis import sqnr
@@ -80,7 +80,7 @@ class TestFXNumericSuiteCoreAPIs:
     @cases("flow", static=fx.static, qat=fx.qat)
     def test_extract_weights(self, backend, blocks, rank, flow):
         if (backend.engine, rank) == ("qnnpack", 3):
-            pytest.skip("unsupported: QNNPACK cannot unpack the weight of a 3-d convolution")
+            unsupported("QNNPACK cannot unpack the weight of a 3-d convolution")
         model, batches = chain(blocks(), rank)
         stages = flow(model, batches)
         results = ns.extract_weights("a", stages.prepared, "b", stages.lowered)
@@ -88,8 +88,12 @@ class TestFXNumericSuiteCoreAPIs:
         assert_same(only(column(results, "weight", "a")), expected)
         assert [fqn[0] for fqn in column(results, "weight", "b", "fqn")] == [*map(str, range(len(model)))]
         for quantized, block in zip(only(column(results, "weight", "b")), model, strict=True):
-            with known(extracted_conv1d_weight_rank, when=rank == 1 and isinstance(block, Net)):
-                assert_rounded_from(quantized, weight_of(block, folded=True))
+            weight = weight_of(block, folded=True)
+            as_2d = partial(assert_rounded_from, quantized, weight.unsqueeze(2))
+            with known(
+                extracted_conv1d_weight_rank, when=rank == 1 and isinstance(block, Net), instead=as_2d
+            ):
+                assert_rounded_from(quantized, weight)
 
     @each_weighted_chain
     def test_extract_weights_of_an_unfused_model(self, blocks, rank):
@@ -162,32 +166,36 @@ class TestFXNumericSuiteCoreAPIs:
             assert all(sqnr(*pair) > 10 for pair in pairs.values())
 
     @cases(
-        "blocks, rank, defect",
-        linear=(linears, 0, None),
-        conv2d=(lambda: convolutions(2)[:4], 2, None),
+        "blocks, rank, defects",
+        linear=(linears, 0, []),
+        conv2d=(lambda: convolutions(2)[:4], 2, []),
         unweighted=(
             lambda: [nn.Conv2d(4, 6, 1), nn.MaxPool2d(2), function(F.relu), nn.BatchNorm2d(6)],
             2,
-            None,
+            [],
         ),
         functional_conv2d=(
             lambda: [nn.Conv2d(4, 3, 1), convolutions(2)[4]],
             2,
-            shadow_copy_refuses_overloads,
+            [shadow_copy_refuses_overloads],
         ),
-        hardswish=(lambda: [nn.Linear(4, 6), nn.Hardswish()], 0, shadow_takes_quantized_module_for_float),
+        hardswish=(lambda: [nn.Linear(4, 6), nn.Hardswish()], 0, [shadow_takes_quantized_module_for_float]),
     )
-    def test_float_shadows_quantized(self, blocks, rank, defect):
+    def test_float_shadows_quantized(self, blocks, rank, defects):
         model, batches = chain(blocks(), rank)
         stages = fx.static(model, batches)
-        with known(defect) if defect else nullcontext():
+        with known(*defects):
             results = shadowed(stages.prepared, stages.lowered, batches[0], should_log_inputs=True)
-            assert not any(x.is_quantized for x in only(column(results, "node_input", "a")))
         values = quantized_values(stages.lowered, batches[0])
-        inputs = [value.dequantize() for value in values[:-1]]
+        inputs, given = (
+            [value.dequantize() for value in values[:-1]],
+            only(column(results, "node_input", "a")),
+        )
+        with known(*defects, instead=lambda: assert_same(given, [*inputs[:-1], values[-2]])):
+            assert not any(x.is_quantized for x in given), "a float shadow got quantized input"
         assert_same(only(column(results, "node_input", "b")), values[:-1])
         assert_same(only(column(results, "node_output", "b")), values[1:])
-        assert_same(only(column(results, "node_input", "a")), inputs)
+        assert_same(given, inputs)
         assert_same(
             only(column(results, "node_output", "a")),
             [block(x) for block, x in zip(model, inputs, strict=True)],

@@ -249,10 +249,13 @@ class TestQConfigMultiMapping:
         mappings[place].set_module_name("n", FINE)
         joined = QConfigMultiMapping.from_list_qconfig_mapping(mappings)
         assert not mappings[1 - place].module_name_qconfigs
-        with known(multi_mapping_moves_entries, when=place == 1):
-            assert [entries["n"] for entries in styles(joined)] == [
-                128 if one == place else None for one in (0, 1)
-            ]
+
+        def assert_entry_at(place):
+            expected = [128 if one == place else None for one in (0, 1)]
+            assert [entries["n"] for entries in styles(joined)] == expected, "the entry has moved"
+
+        with known(multi_mapping_moves_entries, when=place == 1, instead=lambda: assert_entry_at(0)):
+            assert_entry_at(place)
 
 
 @instantiate_parametrized_tests

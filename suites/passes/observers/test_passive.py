@@ -59,7 +59,11 @@ class TestObserver:
         with pytest.warns(UserWarning, match="use `is_dynamic` instead of `compute_dtype`"):
             default = tq.PlaceholderObserver(compute_dtype=torch.quint8)
         assert (default.qscheme, default.eps) == (torch.per_tensor_affine, 2**-23)
-        with known(placeholder_compute_dtype):
+
+        def is_as_without_it():
+            assert repr(default) == repr(tq.PlaceholderObserver())
+
+        with known(placeholder_compute_dtype, instead=is_as_without_it):
             assert default.is_dynamic
 
     def test_recording_observer_keeps_a_copy_of_each_batch(self):

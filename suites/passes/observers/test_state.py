@@ -86,7 +86,11 @@ class TestObserver:
         state.update(min_vals=torch.tensor([-1.0, -2.0, -3.0]), max_vals=torch.tensor([4.0, 5.0, 6.0]))
         observer.load_state_dict(state)
         assert observer.min_val.shape == observer.max_val.shape == (3,)
-        with known(per_channel_observer_old_state):
+
+        def keeps_its_own_ranges():
+            assert observer.min_val[:2].tolist() == observer.max_val[:2].tolist() == [0, 0]
+
+        with known(per_channel_observer_old_state, instead=keeps_its_own_ranges):
             assert ranges(observer.state_dict()) == {"min_val": [-1, -2, -3], "max_val": [4, 5, 6]}
 
     @cases("eps", default=2**-23, custom=2**-12)
@@ -102,8 +106,12 @@ class TestObserver:
         }
         tq.load_observer_state_dict(restored, copy.deepcopy(state))
         assert ranges(restored.state_dict()) == ranges(calibrated.state_dict())
-        with known(observer_state_loses_eps, when=eps != 2**-23):
-            assert restored.quant.activation_post_process.eps == eps, "eps changed"
+
+        def assert_eps(expected):
+            assert restored.quant.activation_post_process.eps == expected, "eps changed"
+
+        with known(observer_state_loses_eps, when=eps != 2**-23, instead=lambda: assert_eps(2**-23)):
+            assert_eps(eps)
 
     @pytest.mark.flow("jit")
     @cases("per_channel", per_tensor=False, per_channel=True)

@@ -20,7 +20,7 @@ from qtest.graph.assertions import (
     assert_matches_reference,
     assert_preserves_float,
 )
-from qtest.graph.cases import narrowing_batches, unsettle
+from qtest.graph.cases import narrowing_batches, randomize_norms
 from qtest.graph.stages import calibrate
 from qtest.suites.passes import by_hand
 from qtest.suites.passes.cases import cases
@@ -64,7 +64,9 @@ class Gated(nn.Module):
 class TestQuantizeJitPasses:
     @each_placement
     def test_batch_norm_is_folded(self, inplace):
-        model = unsettle(nn.Sequential(nn.Conv2d(4, 6, 2, bias=False), nn.BatchNorm2d(6, eps=0.3))).eval()
+        model = randomize_norms(
+            nn.Sequential(nn.Conv2d(4, 6, 2, bias=False), nn.BatchNorm2d(6, eps=0.3))
+        ).eval()
         traced = script.to_torchscript(model, (images(),), traced=True)
         folded = tq.fuse_conv_bn_jit(traced, inplace)
         conv = getattr(folded, "0")

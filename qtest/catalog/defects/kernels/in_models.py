@@ -9,21 +9,26 @@ from torch import fx, nn
 
 from qtest.defects import Crashes, Wrong
 from qtest.graph import nodes
-from qtest.graph.interception import Call
+from qtest.graph.calls import Call
+from qtest.graph.interception import operator_of, run_with
 from qtest.graph.packed import PackedLayer
 from qtest.graph.predictions import FAR_OFF, AtNodes, Predicted, faulty_kernel, lowered_with, rounded_like
 
 
 def _clamped(call: Call) -> Any:
-    x = call.arguments[0]
-    if call.name.startswith("quantized::relu6"):
+    x = call.args[0]
+    if operator_of(call).startswith("quantized::relu6"):
         return x.dequantize().clamp(0, 6)
-    low, high = (call["min"], call["max"]) if "clamp" in call.name else (call["min_val"], call["max_val"])
+    low, high = (
+        (call.named()["min"], call.named()["max"])
+        if "clamp" in operator_of(call)
+        else (call.named()["min_val"], call.named()["max_val"])
+    )
     return x.dequantize().clamp(low, high)
 
 
 def _clamped_and_scrambled(call: Call) -> Any:
-    x, right = call.arguments[0], _clamped(call)
+    x, right = call.args[0], _clamped(call)
     return right.movedim(1, -1).reshape(x.shape) if x.dim() > 3 and x.stride(1) == 1 else right
 
 
@@ -47,7 +52,7 @@ CLAMP_SCRAMBLES = AtNodes(
 
 def _prelu(positive_slope: Callable[[torch.Tensor], Any]) -> Callable[[Call], Any]:
     def compute(call: Call) -> Any:
-        x, weight = call.arguments[0].dequantize(), call.arguments[1]
+        x, weight = call.args[0].dequantize(), call.args[1]
         return torch.where(x > 0, x * positive_slope(weight), F.prelu(x, weight.dequantize()))
 
     return compute
@@ -84,8 +89,8 @@ AVG_POOL_IGNORES_OPTIONS = AtNodes(
         instead="each sum is divided by the size of the kernel",
         revise=faulty_kernel(
             "aten::avg_pool2d",
-            lambda call: F.avg_pool2d(call.arguments[0].dequantize(), *call.arguments[1:]),
-            lambda call: F.avg_pool2d(call.arguments[0].dequantize(), *call.arguments[1:5]),
+            lambda call: F.avg_pool2d(call.args[0].dequantize(), *call.args[1:]),
+            lambda call: F.avg_pool2d(call.args[0].dequantize(), *call.args[1:5]),
         ),
     ),
 )
@@ -93,9 +98,9 @@ AVG_POOL_IGNORES_OPTIONS = AtNodes(
 
 def _with_input_statistics(call: Call) -> Any:
     """An instance norm is a batch norm over one sample that holds all channels of all images."""
-    if len(call["input"]) > 1:
+    if len(call.named()["input"]) > 1:
         return call.run()
-    return call.run(running_mean=None, running_var=None, training=True)
+    return run_with(call, running_mean=None, running_var=None, training=True)
 
 
 def _as_batch_norm(node: fx.Node) -> None:
@@ -126,7 +131,7 @@ def _keeps_first_output_scale(expected: Any, triggers: list[fx.Node]) -> Any:
     first_scales: dict[int, float] = {}
 
     def with_first_scale(call: Call) -> Any:
-        _, packed, scale, _ = call.arguments
+        _, packed, scale, _ = call.args
         return _right_product(call) * scale / first_scales.setdefault(hash(packed), scale)
 
     return faulty_kernel(PackedLayer.STATIC, _right_product, with_first_scale)(expected, triggers)
@@ -138,7 +143,6 @@ STALE_OUTPUT_SCALE = AtNodes(
     symptom=Predicted(
         instead="the integers are those for the first call's output scale", revise=_keeps_first_output_scale
     ),
-    workaround=nodes.give_own_module,
 )
 
 
@@ -151,16 +155,16 @@ def _changes_channels(node: fx.Node) -> bool:
 
 def _with_channels_scrambled(call: Call) -> Any:
     layer = PackedLayer(call)
-    groups = layer.weight.unflatten(0, (call.arguments[1].groups(), -1))
+    groups = layer.weight.unflatten(0, (call.args[1].groups(), -1))
     for _ in range(2):
-        groups = groups.transpose(1, 2).reshape(groups.shape)
+        groups = groups.reshape(groups.transpose(1, 2).shape).transpose(1, 2)
     return layer.result(weight=groups.flatten(0, 1))
 
 
 TRANSPOSED_WEIGHT_SCRAMBLED = AtNodes(
     when=_changes_channels,
     symptom=Predicted(
-        instead="the weight's channels are transposed twice without a change of shape",
+        instead="the weight's channels are read with their counts swapped and then transposed, twice",
         revise=faulty_kernel("quantized::conv_transpose?d", _right_product, _with_channels_scrambled),
     ),
 )

@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from qtest.defects import ENGINES, Raises, Wrong, defect
+from qtest.defects import Raises, Wrong, defect
 
 
 def _mean_error_after_correction(shape: tuple[int, ...], repack: bool) -> float:
@@ -28,20 +28,22 @@ def _mean_error_after_correction(shape: tuple[int, ...], repack: bool) -> float:
     op="bias_correction",
     backends=("qnnpack",),
     condition="Always: QNNPACK has packed the old bias by the time the correction is written.",
-    symptom=Wrong("mean error"),
+    symptom=Wrong("mean error", instead="the layer computes as before the correction"),
     workaround="Call `set_weight_bias(weight(), bias())` on each corrected layer.",
+    control_is_workaround=True,
 )
 def qnnpack_bias_correction_ignored(trigger: bool) -> None:
     """bias_correction changes what bias() returns, but not what the layer computes."""
-    assert _mean_error_after_correction((3, 2), repack=not trigger) < 0.05, "the mean error remains"
+    error = _mean_error_after_correction((3, 2), repack=not trigger)
+    assert error < 0.05, f"the mean error is still {error:.2f}, expected about 0"
 
 
 @defect(
     op="bias_correction",
-    backends=ENGINES,
     condition="A linear layer's input has more than two dimensions.",
     symptom=Raises("RuntimeError: The size of tensor a"),
     workaround="Flatten the leading dimensions.",
+    control_is_workaround=True,
 )
 def bias_correction_linear_rank(trigger: bool) -> None:
     """bias_correction takes dimension 1 of a linear layer's output for its features."""
@@ -50,18 +52,19 @@ def bias_correction_linear_rank(trigger: bool) -> None:
 
 @defect(
     op="equalize",
-    backends=ENGINES,
     condition="All weights of one output channel of the first layer are equal, as after pruning.",
-    symptom=Wrong("float result changed"),
+    symptom=Wrong("float result changed", instead="that channel becomes NaN, and the others are right"),
     workaround="Remove pruned channels first.",
+    control_is_workaround=True,
 )
 def equalize_constant_channel(trigger: bool) -> None:
     """Cross-layer equalization turns a channel of equal weights into NaN."""
     from torch.ao.quantization._equalize import cross_layer_equalization
 
-    first, second, x = nn.Linear(2, 2), nn.Linear(2, 2), torch.ones(2)
-    if trigger:
-        first.weight.data[0] = 0
+    channels = 3 if trigger else 2
+    first, second, x = nn.Linear(2, channels), nn.Linear(channels, 2), torch.ones(2)
+    first.weight.data[2:] = 0
     before = second(first(x))
     cross_layer_equalization(first, second)
-    assert torch.allclose(second(first(x)), before, atol=1e-5), "the float result changed"
+    after = second(first(x))
+    assert torch.allclose(after, before, atol=1e-5), f"the float result changed from {before} to {after}"

@@ -5,33 +5,37 @@ from typing import Any
 import torch
 from torch import nn
 
-from qtest.defects import ENGINES, Raises, Wrong, defect
+from qtest.defects import Raises, Wrong, defect
 from qtest.defects.tensors import assert_holds
 
 
 @defect(
     op="load_observer_state_dict",
-    backends=ENGINES,
     condition="An observer has its own `eps`, as those of the symmetric QNNPACK qconfigs do.",
-    symptom=Wrong("eps"),
+    symptom=Wrong("eps", instead="eps is that of float32"),
     workaround="Use `load_state_dict` with `strict=False`.",
 )
-def observer_state_loses_eps(trigger: bool) -> None:
+def observer_state_loses_eps(trigger: bool, workaround: bool = False) -> None:
     """load_observer_state_dict resets every observer's least scale to the default."""
     from torch.ao import quantization as tq
 
     eps = 2**-12 if trigger else 2**-23
     model = nn.ModuleDict({"activation_post_process": tq.MinMaxObserver(eps=eps)})
-    tq.load_observer_state_dict(model, tq.get_observer_state_dict(model))
-    assert model.state_dict()["activation_post_process.eps"] == eps, "eps changed"
+    state = tq.get_observer_state_dict(model)
+    if workaround:
+        model.load_state_dict(state, strict=False)
+    else:
+        tq.load_observer_state_dict(model, state)
+    loaded = float(model.state_dict()["activation_post_process.eps"])
+    assert loaded == eps, f"eps is {loaded}, expected {eps}"
 
 
 @defect(
     op="load_observer_state_dict",
-    backends=ENGINES,
     condition="The model is scripted and has a per-channel observer.",
     symptom=Raises("AttributeError: .*_load_from_state_dict_script"),
-    workaround="Calibrate the scripted model again.",
+    workaround="Use per-tensor observers in a model whose observers are to be restored.",
+    control_is_workaround=True,
 )
 def scripted_per_channel_observer_state(trigger: bool) -> None:
     """load_observer_state_dict calls a method that scripted per-channel observers lack."""
@@ -44,10 +48,12 @@ def scripted_per_channel_observer_state(trigger: bool) -> None:
 
 @defect(
     op="PerChannelMinMaxObserver.load_state_dict",
-    backends=ENGINES,
     condition="The state dict is of version 2, which calls the ranges `min_vals` and `max_vals`.",
-    symptom=Wrong(),
+    symptom=Wrong(
+        "^got|^assert {", instead="its own ranges are resized, and any further channels uninitialized"
+    ),
     workaround="Rename the keys to `min_val` and `max_val`, and raise the version to 3.",
+    control_is_workaround=True,
 )
 def per_channel_observer_old_state(trigger: bool) -> None:
     """A per-channel observer accepts an old state dict, but does not copy its ranges."""
@@ -63,10 +69,10 @@ def per_channel_observer_old_state(trigger: bool) -> None:
 
 @defect(
     op="PlaceholderObserver",
-    backends=ENGINES,
     condition="Dynamic quantization is asked for with the deprecated `compute_dtype`.",
-    symptom=Wrong("is_dynamic"),
+    symptom=Wrong("is_dynamic", instead="the observer is as without that argument"),
     workaround="Pass `is_dynamic=True`.",
+    control_is_workaround=True,
 )
 def placeholder_compute_dtype(trigger: bool) -> None:
     """PlaceholderObserver warns about compute_dtype and then ignores it."""
@@ -78,12 +84,14 @@ def placeholder_compute_dtype(trigger: bool) -> None:
 
 @defect(
     op="get_fqn_to_example_inputs",
-    backends=ENGINES,
     condition="A submodule has optional arguments, and the call does not give exactly half by position.",
-    symptom=(Wrong(), Raises("TypeError: .* positional arguments but")),
+    symptom=(
+        Wrong("^the recorded inputs", instead="it skips as many optional arguments as the call leaves out"),
+        Raises("TypeError: .* positional arguments but"),
+    ),
     workaround="Record the inputs with a forward pre-hook.",
 )
-def example_inputs_optional_arguments(trigger: bool) -> None:
+def example_inputs_optional_arguments(trigger: bool, workaround: bool = False) -> None:
     """get_fqn_to_example_inputs drops or repeats the optional arguments of a submodule."""
     from torch.ao.quantization.utils import get_fqn_to_example_inputs
 
@@ -91,5 +99,8 @@ def example_inputs_optional_arguments(trigger: bool) -> None:
         def forward(self, x: int, up: int = 1, down: int = 2) -> int:
             return x + up - down
 
-    call = (5, 3, 7) if trigger else (5, 3)
-    assert Shift()(*get_fqn_to_example_inputs(Shift(), call)[""]) == Shift()(*call)
+    model, call, hooked = Shift(), (5, 3, 7) if trigger else (5, 3), []
+    model.register_forward_pre_hook(lambda _, inputs: hooked.append(inputs))
+    examples = get_fqn_to_example_inputs(model, call)
+    recorded = hooked[0] if workaround else examples[""]
+    assert Shift()(*recorded) == Shift()(*call), f"the recorded inputs are {recorded}, expected {call}"

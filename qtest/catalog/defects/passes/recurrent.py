@@ -5,46 +5,55 @@ from typing import Any
 import torch
 from torch import nn
 
+from qtest.catalog.defects.passes.checks import assert_near
 from qtest.defects import ENGINES, Raises, Wrong, defect
-from qtest.graph.assertions import assert_agree
-from qtest.graph.cases import Net
-
-_DISAGREE = Wrong("^the models disagree")
 
 
 @defect(
     op="eager, FX: quantized.LSTM",
-    backends=ENGINES,
     condition="A static LSTM has several layers or directions, and the first has the narrowest results.",
-    symptom=_DISAGREE,
-    workaround="Use one LSTM for each layer and direction, and join their results with FloatFunctional.",
+    symptom=Wrong(
+        "^the models disagree", instead="joined results are clipped to the range of their first part"
+    ),
+    workaround="Use one LSTM for each layer and direction.",
+    control_is_workaround=True,
 )
 def lstm_clips_joined_states(trigger: bool) -> None:
     """A static LSTM clips the results of all its layers and directions to the range of the first."""
     from torch.ao import quantization as tq
 
-    from qtest.graph import qconfigs
+    lstms: Any = nn.ModuleList([nn.LSTM(4, 4, 2)] if trigger else [nn.LSTM(4, 4), nn.LSTM(4, 4)]).eval()
+    lstms.qconfig, x = tq.default_qconfig, torch.randn(3, 8, 4)
+    for weight in lstms[0].all_weights[0]:
+        weight.data /= 20
 
-    lstm: Any = nn.LSTM(4, 6, 2 if trigger else 1).eval()
-    lstm.qconfig, x = qconfigs.static(), torch.randn(3, 8, 4)
-    for first_layer in lstm.all_weights[0]:
-        first_layer.data /= 20
-    stub, prepared = tq.QuantStub(lstm.qconfig), torch.ao.nn.quantizable.LSTM.from_float(lstm)
-    last_cell = Net(lambda m, x: m.lstm(m.stub(x))[1][1].dequantize(), stub=stub, lstm=prepared)
-    tq.prepare(last_cell, inplace=True, allow_list={tq.QuantStub}, prepare_custom_config_dict={})(x)
-    assert_agree(last_cell, tq.convert(last_cell), (x,), 17)
+    def last_cell(layers: Any, x: torch.Tensor) -> Any:
+        for layer in layers:
+            x, (_, cells) = layer(x)
+        return cells.dequantize()[-1]
+
+    prepared = tq.prepare(lstms)
+    expected = last_cell(prepared, x)
+    assert_near(
+        last_cell(tq.convert(prepared), torch.quantize_per_tensor(x, 0.06, 64, torch.quint8)), expected
+    )
 
 
 @defect(
     op="eager, FX: dynamic LSTM",
     backends=ENGINES,
     condition="An LSTM has a proj_size.",
-    symptom=(Raises("rows in the packB|could not create a primitive"), _DISAGREE),
+    symptom=(
+        Raises("rows in the packB|could not create a primitive"),
+        Wrong("^the models disagree: outputs are", unpredictable="QNNPACK reads past the narrow weight."),
+    ),
     workaround="Keep that layer in float.",
+    control_is_workaround=True,
 )
 def dynamic_lstm_ignores_projection(trigger: bool) -> None:
     """An LSTM with projections converts without complaint, and then raises or returns other shapes."""
     from torch.ao import quantization as tq
 
-    model = nn.Sequential(nn.LSTM(4, 6, proj_size=3 if trigger else 0))
-    assert_agree(model, tq.quantize_dynamic(model), (torch.randn(3, 8, 4),), 20)
+    model, x = nn.Sequential(nn.LSTM(4, 6, proj_size=3)), torch.randn(3, 8, 4)
+    shape = tq.quantize_dynamic(model, {nn.LSTM} if trigger else {nn.Linear})(x)[0].shape
+    assert shape == (3, 8, 3), f"got the shape {shape}, expected (3, 8, 3)"

@@ -11,6 +11,7 @@ _ENGINES = ("fbgemm", "qnnpack")
     condition="Always: loading removes a key, `op_type`, that saving never wrote.",
     symptom=Raises("KeyError: '.*op_type'"),
     workaround="Add an `op_type` entry with any value.",
+    control_is_workaround=True,
 )
 def sparse_linear_state_dict(trigger: bool) -> None:
     """A sparse quantized Linear cannot load its own state dict."""
@@ -26,6 +27,7 @@ def sparse_linear_state_dict(trigger: bool) -> None:
     condition="Always: loading reads the text of `op_type` as a number.",
     symptom=Raises("ValueError: invalid literal for int.*sparse_dynamic"),
     workaround="Save the module with TorchScript, or load its `_packed_params` alone.",
+    control_is_workaround=True,
 )
 def sparse_dynamic_linear_state_dict(trigger: bool) -> None:
     """A sparse dynamic Linear cannot load its own state dict."""

@@ -1,67 +1,47 @@
 """Known defects of the TorchScript passes."""
 
 import io
+from functools import partial
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import nn
+from torch import fx, nn
 
-from qtest.catalog.defects.passes.checks import assert_right, pointwise
-from qtest.defects import ENGINES, Raises, defect
+from qtest.catalog.defects.passes.checks import assert_right, by_script, pointwise
+from qtest.defects import Raises, defect
+from qtest.graph import nodes
+from qtest.graph.calls import Call
 from qtest.graph.cases import Net
-from qtest.graph.symptoms import CHANGES_FLOAT, FAR_FROM_FLOAT, NOISE, WRONG_KERNELS
+from qtest.graph.predictions import AtNodes, Predicted, faulty_kernel
 
-
-@defect(
-    op="TorchScript: fuse_conv_bn_jit",
-    backends=ENGINES,
-    condition="A convolution is called twice, and a batch norm follows only one call.",
-    symptom=(CHANGES_FLOAT, FAR_FROM_FLOAT, WRONG_KERNELS),
-    workaround="Give each call a module of its own, and tie their weights.",
-)
-def jit_folds_bn_into_shared_conv(trigger: bool) -> None:
-    """Folding a batch norm changes the float result at the convolution's other call site."""
-    first = pointwise()
-    second = first if trigger else pointwise()
-    net = Net(lambda m, x: m.bn(m.a(x)) + m.b(x), a=first, b=second, bn=nn.BatchNorm2d(4))
-    assert_right("script_static", net)
-
-
-@defect(
-    op="TorchScript: fuse_conv_bn_jit",
-    backends=ENGINES,
-    condition="In a traced model, one batch norm follows two convolutions.",
-    symptom=Raises(r"uses\(\).empty\(\) INTERNAL ASSERT FAILED"),
-    workaround="Script the model instead of tracing it.",
-)
-def jit_traced_shared_bn(trigger: bool) -> None:
-    """Folding hits an internal assertion when a traced batch norm is called twice."""
-    first = nn.BatchNorm2d(4)
-    second = first if trigger else nn.BatchNorm2d(4)
-    net = Net(lambda m, x: m.p(m.a(x)) + m.q(m.b(x)), a=pointwise(), b=pointwise(), p=first, q=second)
-    assert_right("script_traced", net)
+_WRONG_RANK = Raises("It is expected output_size equals to")
 
 
 @defect(
     op="TorchScript: convert_jit",
-    backends=ENGINES,
     condition="A scripted model calls F.interpolate with a size and the nearest mode.",
-    symptom=Raises("It is expected output_size equals to"),
+    symptom=_WRONG_RANK,
     workaround="Trace the model instead of scripting it.",
+    control_is_workaround=True,
+    models=AtNodes(
+        flows="script_static",
+        when=lambda node: nodes.calls(node, F.interpolate) and node.kwargs["size"],
+        symptom=_WRONG_RANK,
+    ),
 )
 def jit_interpolate_runs_every_branch(trigger: bool) -> None:
     """convert_jit moves the kernels for all ranks out of interpolate's branches, and the wrong ones raise."""
     net = Net(lambda m, x: F.interpolate(m.a(x), size=(9, 5)), a=pointwise())
-    assert_right("script_static" if trigger else "script_traced", net)
+    assert_right(partial(by_script, traced=not trigger), net)
 
 
 @defect(
     op="TorchScript: torch.jit.load",
-    backends=ENGINES,
     condition="A scripted model holds an EmbeddingBag with 4-bit weights.",
     symptom=Raises("require a storage of at least"),
     workaround="Use 8-bit weights, or save the state dict.",
+    control_is_workaround=True,
 )
 def embedding_bag_4bit_jit_load(trigger: bool) -> None:
     """A scripted 4-bit quantized EmbeddingBag saves, but cannot be loaded."""
@@ -76,17 +56,47 @@ def embedding_bag_4bit_jit_load(trigger: bool) -> None:
     torch.jit.load(io.BytesIO(saved.getvalue()))
 
 
+def _stacked(call: Call) -> torch.Tensor:
+    return torch.stack([part.dequantize() for part in call.named()["tensors"]], call.named()["dim"])
+
+
+def _stack_with_cat(stack: fx.Node) -> None:
+    dim = stack.args[1] if len(stack.args) > 1 else stack.kwargs.get("dim", 0)
+    stack.target = torch.cat
+    for part in stack.all_input_nodes:
+        nodes.add_before(stack, "unsqueeze", dim, on=part)
+
+
+_CLIPPED_TO_FIRST_INPUT = Predicted(
+    instead="the result is rounded to the grid of the first input",
+    revise=faulty_kernel(
+        "aten::stack",
+        lambda call: torch.quantize_per_tensor_dynamic(_stacked(call), torch.quint8, False),
+        _stacked,
+    ),
+)
+
+
 @defect(
     op="TorchScript: quantize_jit",
-    backends=ENGINES,
     condition="A later input of torch.stack has a wider range than the first.",
-    symptom=NOISE,
-    workaround="Put the input with the widest range first.",
+    symptom=_CLIPPED_TO_FIRST_INPUT,
+    workaround="Unsqueeze the inputs, and join them with torch.cat.",
+    control_is_workaround=True,
+    models=AtNodes(
+        flows="script_static script_traced",
+        when=lambda node: nodes.calls(node, torch.stack),
+        symptom=_CLIPPED_TO_FIRST_INPUT,
+        workaround=_stack_with_cat,
+    ),
 )
 def jit_stack_clips_to_first_input(trigger: bool) -> None:
     """torch.stack is not observed, so all its inputs are clipped to the range of the first."""
-    narrow, wide = pointwise(), pointwise()
-    with torch.no_grad():
-        wide.weight.mul_(10)
-    first, second = (narrow, wide) if trigger else (wide, narrow)
-    assert_right("script_static", Net(lambda m, x: torch.stack([m.a(x), m.b(x)]), a=first, b=second))
+
+    def forward(m: Any, x: Any) -> Any:
+        parts = [m.narrow(x), m.wide(x)]
+        return torch.stack(parts) if trigger else torch.cat([part.unsqueeze(0) for part in parts])
+
+    net = Net(forward, narrow=pointwise(), wide=pointwise())
+    net.get_parameter("wide.weight").data *= 10
+    assert_right(by_script, net)

@@ -34,7 +34,7 @@ def _linears() -> Iterator[ModelCase]:
     yield chain("linear", 0, "linear", linear)
     yield chain("linear_no_bias", 0, "linear", partial(linear, bias=False))
     yield chain("linear_relu", 0, "linear_relu", linear, nn.ReLU)
-    yield chain("linear_bn", 0, "linear", linear, norm, except_in={"script": "linear batch_norm"}, steps=3)
+    yield chain("linear_bn", 0, "linear", linear, norm, except_in={"script": "linear batch_norm"})
     yield _functional("f_linear", "linear", F.linear, (6, 4))
     yield _functional("f_linear_bias_keyword", "linear", lambda x, w, b: F.linear(x, w, bias=b), (6, 4))
     yield _functional("f_linear_relu", "linear_relu", lambda *args: F.relu(F.linear(*args)), (6, 4))
@@ -44,7 +44,7 @@ def _convolutions(rank: int) -> Iterator[ModelCase]:
     name, fused = f"conv{rank}d", f"conv{rank}d_relu"
     conv = layer_of_rank("Conv", rank, 4, 6, 2, stride=2, padding=1, dilation=3, groups=2)
     norm = layer_of_rank("BatchNorm", rank, 6, eps=0.3)
-    unfolded = {"except_in": {"script": f"{name} batch_norm"}, "steps": 4} if rank == 1 else {}
+    unfolded = {"except_in": {"script": f"{name} batch_norm"}} if rank == 1 else {}
     yield chain(name, rank, name, conv)
     yield chain(fused, rank, fused, conv, nn.ReLU)
     yield chain(f"{name}_bn", rank, name, partial(conv, bias=False), norm, **unfolded)
@@ -76,7 +76,7 @@ def _transposed_convolutions(rank: int) -> Iterator[ModelCase]:
     yield chain(
         f"{name}_output_padding", rank, name, padded, except_in=scripted, refused=refused | _NO_OUTPUT_PADDING
     )
-    yield chain(f"{name}_bn", rank, name, conv, norm, except_in=unfolded, steps=3, refused=refused)
+    yield chain(f"{name}_bn", rank, name, conv, norm, except_in=unfolded, refused=refused)
 
     def call(*tensors: Any) -> Any:
         return getattr(F, name)(*tensors, (2,) * rank, (1,) * rank, (0,) * rank, 2, (3,) * rank)
@@ -92,7 +92,7 @@ def _other_convolutions() -> Iterator[ModelCase]:
     yield chain("conv2d_same", 2, "conv2d", partial(conv, padding="same"), except_in={"script_traced": None})
     yield chain("conv2d_depthwise", 2, "conv2d", partial(nn.Conv2d, 4, 4, 3, padding=1, groups=4))
     yield chain("conv2d_bn_not_affine", 2, "conv2d", conv, plain_norm, except_in=_NOT_QAT)
-    yield chain("conv_transpose2d_grouped_bn", 2, "conv_transpose2d", *grouped, except_in=unfolded, steps=3)
+    yield chain("conv_transpose2d_grouped_bn", 2, "conv_transpose2d", *grouped, except_in=unfolded)
 
 
 def _other_spellings() -> Iterator[ModelCase]:

@@ -17,10 +17,8 @@ from qtest.graph.cases import FLOAT_TAIL, NOT_EAGER, SHAPES, Factory, ModelCase,
 _SCRIPT_IN_FLOAT = {"script": FLOAT_TAIL}
 
 
-def _module(
-    name: str, kernel: str, layer: Factory, rank: int = 2, steps: int = 3, **details: Any
-) -> ModelCase:
-    case = chain(name, rank, kernel, layer_of_rank("Conv", rank, 4, 6, 1), layer, steps=steps, **details)
+def _module(name: str, kernel: str, layer: Factory, rank: int = 2, **details: Any) -> ModelCase:
+    case = chain(name, rank, kernel, layer_of_rank("Conv", rank, 4, 6, 1), layer, **details)
     return case.edit_kernels(lambda kernels: f"conv{rank}d {kernels}")
 
 
@@ -28,13 +26,11 @@ def _function(name: str, kernel: str, function: Callable[[Any], Any], **details:
     return _module(name, kernel, lambda: Net(lambda _, x: function(x)), **details)
 
 
-def _binary(
-    name: str, kernel: str, function: Callable[[Any, Any], Any], steps: int = 3, **details: Any
-) -> ModelCase:
+def _binary(name: str, kernel: str, function: Callable[[Any, Any], Any], **details: Any) -> ModelCase:
     def build() -> nn.Module:
         return Net(lambda m, x: function(m.a(x), m.b(x)), a=nn.Conv2d(4, 6, 1), b=nn.Conv2d(4, 6, 1))
 
-    case = ModelCase(name, build, SHAPES[2], kernel, steps=steps, **details)
+    case = ModelCase(name, build, SHAPES[2], kernel, **details)
     return case.edit_kernels(lambda kernels: f"conv2d conv2d {kernels}")
 
 
@@ -44,11 +40,11 @@ def _outside_fx(kernel: str) -> dict[str, str]:
 
 def _arithmetic() -> Iterator[ModelCase]:
     only_fx = {"eager": None, "script": None}
-    products: dict[str, Any] = {"steps": 4, "sqnr": 15}
+    products: dict[str, Any] = {"sqnr": 15}
     yield _binary("add", "add", lambda a, b: a + b)
     yield _binary("add_alpha", "add", lambda a, b: torch.add(a, b, alpha=3), except_in=only_fx)
     yield _binary("add_broadcast", "add", lambda a, b: a + F.adaptive_avg_pool2d(b, 1))
-    yield _binary("add_relu", "add_relu", lambda a, b: F.relu(a + b), except_in={"eager": "add"}, steps=4)
+    yield _binary("add_relu", "add_relu", lambda a, b: F.relu(a + b), except_in={"eager": "add"})
     yield _binary("mul", "mul", torch.mul, **products)
     yield _binary(
         "mul_relu", "mul_relu", lambda a, b: torch.relu(a * b), except_in={"eager": "mul"}, **products
@@ -77,17 +73,16 @@ def _activations() -> Iterator[ModelCase]:
     slopes = partial(_prelu, -0.5, 0.1, 0.3, 0.6, 1.0, 1.5)
     yield _module("relu6", "", nn.ReLU6, except_in={"eager": "relu6"})
     yield _module("hardtanh", "", partial(nn.Hardtanh, -0.7, 1.9))
-    yield _module("elu", "elu", partial(nn.ELU, alpha=2.5), steps=6)
+    yield _module("elu", "elu", partial(nn.ELU, alpha=2.5))
     yield _module("leaky_relu", "leaky_relu", partial(nn.LeakyReLU, 0.4), except_in={"script": ""})
-    yield _module("hardswish", "hardswish", nn.Hardswish, steps=4)
-    yield _module("hardsigmoid", "", nn.Hardsigmoid, steps=6)
-    yield _module("sigmoid", "", nn.Sigmoid, steps=8)
-    yield _module("tanh", "", nn.Tanh, steps=15)
+    yield _module("hardswish", "hardswish", nn.Hardswish)
+    yield _module("hardsigmoid", "", nn.Hardsigmoid)
+    yield _module("sigmoid", "", nn.Sigmoid)
+    yield _module("tanh", "", nn.Tanh)
     yield _module("prelu", "prelu", partial(_prelu, 0.4), except_in=_SCRIPT_IN_FLOAT)
-    yield _module("prelu_per_channel", "prelu", slopes, except_in=_SCRIPT_IN_FLOAT, steps=4)
-    yield _module(
-        "softmax", "softmax", partial(nn.Softmax, 2), except_in={**NOT_EAGER, **_SCRIPT_IN_FLOAT}, steps=8
-    )
+    # Only the kernel rounds the slopes. Half their step, times the widest input, is below an output step.
+    yield _module("prelu_per_channel", "prelu", slopes, except_in=_SCRIPT_IN_FLOAT, steps=2)
+    yield _module("softmax", "softmax", partial(nn.Softmax, 2), except_in={**NOT_EAGER, **_SCRIPT_IN_FLOAT})
     yield _module("dropout", "", partial(nn.Dropout, 0.7))
     yield _module("gelu", FLOAT_TAIL, nn.GELU, except_in={"eager": ""})
 
@@ -96,13 +91,13 @@ def _activation_functions() -> Iterator[ModelCase]:
     dropout = partial(F.dropout, p=0.7, training=False)
     yield _function("f_relu6", "", F.relu6, except_in=_SCRIPT_IN_FLOAT)
     yield _function("f_hardtanh", "", lambda x: F.hardtanh(x, -0.7, 1.9))
-    yield _function("f_elu", "elu", lambda x: F.elu(x, alpha=2.5), except_in=NOT_EAGER, steps=6)
+    yield _function("f_elu", "elu", lambda x: F.elu(x, alpha=2.5), except_in=NOT_EAGER)
     yield _function("f_leaky_relu", "leaky_relu", lambda x: F.leaky_relu(x, 0.4), except_in=_outside_fx(""))
-    yield _function("f_hardswish", "hardswish", F.hardswish, except_in=NOT_EAGER, steps=4)
-    yield _function("f_hardsigmoid", "", F.hardsigmoid, steps=6)
+    yield _function("f_hardswish", "hardswish", F.hardswish, except_in=NOT_EAGER)
+    yield _function("f_hardsigmoid", "", F.hardsigmoid)
     yield _function("f_dropout", "dropout", dropout, except_in=_outside_fx(""))
-    yield _function("torch_sigmoid", "", torch.sigmoid, steps=8)
-    yield _function("method_tanh", "", lambda x: x.tanh(), steps=15)
+    yield _function("torch_sigmoid", "", torch.sigmoid)
+    yield _function("method_tanh", "", lambda x: x.tanh())
     yield _function("clamp", "", lambda x: torch.clamp(x, -0.7, 1.9))
 
 
@@ -116,23 +111,26 @@ def _affine(function: Callable[..., Any], size: int) -> Factory:
 
 
 def _norms() -> Iterator[ModelCase]:
-    norm = partial(_module, steps=5)
     for rank in (2, 3):
         name, layer = f"batch_norm{rank}d", layer_of_rank("BatchNorm", rank, 6, eps=0.3)
         alone, with_relu = _behind_identity(layer), _behind_identity(layer, nn.ReLU)
-        yield norm(name, name, alone, rank, except_in={"script": "batch_norm"})
-        yield norm(f"{name}_relu", f"{name}_relu", with_relu, rank, except_in={"script": "batch_norm_relu"})
+        yield _module(name, name, alone, rank, except_in={"script": "batch_norm"})
+        yield _module(
+            f"{name}_relu", f"{name}_relu", with_relu, rank, except_in={"script": "batch_norm_relu"}
+        )
     for rank in (1, 2, 3):
         layer = layer_of_rank("InstanceNorm", rank, 6, eps=0.3, affine=True)
-        yield norm(f"instance_norm{rank}d", "instance_norm", layer, rank)
+        yield _module(f"instance_norm{rank}d", "instance_norm", layer, rank)
     tracking = partial(nn.InstanceNorm2d, 6, affine=True, track_running_stats=True)
     layer_norm = _affine(lambda x, w, b: F.layer_norm(x, (8,), w, b, eps=0.3), 8)
     instance_norm = _affine(lambda x, w, b: F.instance_norm(x, weight=w, bias=b, eps=0.3), 6)
-    yield norm("instance_norm2d_running_stats", "instance_norm", tracking)
-    yield norm("layer_norm", "layer_norm", partial(nn.LayerNorm, [6, 8], eps=0.3))
-    yield norm("group_norm", "group_norm", partial(nn.GroupNorm, 2, 6, eps=0.3), except_in={"fx": FLOAT_TAIL})
-    yield norm("f_layer_norm", "layer_norm", layer_norm, except_in=NOT_EAGER)
-    yield norm("f_instance_norm", "instance_norm", instance_norm, except_in=NOT_EAGER)
+    yield _module("instance_norm2d_running_stats", "instance_norm", tracking)
+    yield _module("layer_norm", "layer_norm", partial(nn.LayerNorm, [6, 8], eps=0.3))
+    yield _module(
+        "group_norm", "group_norm", partial(nn.GroupNorm, 2, 6, eps=0.3), except_in={"fx": FLOAT_TAIL}
+    )
+    yield _module("f_layer_norm", "layer_norm", layer_norm, except_in=NOT_EAGER)
+    yield _module("f_instance_norm", "instance_norm", instance_norm, except_in=NOT_EAGER)
 
 
 def _pooling() -> Iterator[ModelCase]:

@@ -6,7 +6,9 @@ import tomllib
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
+from qtest.cli.options import judge
 from qtest.triage.assess import assess
 from qtest.triage.errors import InputError
 from qtest.triage.history import open_history
@@ -244,3 +246,46 @@ def test_rosters_answer_as_sets_do_and_share_their_pages():
         counts = rosters.count_holding(dict.fromkeys(digests, 1), asked)
         assert [counts[test] for test in asked] == [sum(test in each for each in sets) for test in asked]
     assert sum(map(len, new.values())) < 3 * len("".join(universe))
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "postgresql:/me:secret@/db?host=/nowhere",
+        "postgresql//me:secret@/db?host=/nowhere",
+        "me:secret@/db?host=/nowhere",
+        "host=/nowhere password=secret",
+        "postgresql://me:a@secret@/db?host=/nowhere",
+        "sqlite:/secret.db",
+    ],
+)
+def test_a_mistyped_url_is_refused_and_not_repeated(url, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    result = qtest("record", write_folder(tmp_path / "c1", {"a": None}), "--history", url)
+    assert (result.exit_code, "URL" in result.stderr, "secret" in result.output) == (2, True, False)
+    assert [path.name for path in tmp_path.iterdir()] == ["c1"]
+
+
+def test_tests_that_have_run_get_their_report_when_the_database_is_gone(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run, url = write_folder(tmp_path / "c1", {"a": "KeyError"}), f"postgresql://me@/db?host={tmp_path}"
+    with judge([run], url, own_shard=True) as report:
+        assert (report.counts.failed, report.nothing_compared) == (1, True)
+        assert "history could not be read" in report.notes[0]
+    assert qtest("triage", run, "--history", url).exit_code == 2
+
+
+def test_a_runs_bytes_do_not_depend_on_where_or_when_it_is_recorded(tmp_path):
+    first, second = (replace(run, time=None) for run in trunk_of([BOOM], [PASS]))
+    one, other = recorded(tmp_path / "one", [first, second]), recorded(tmp_path / "other", [second, first])
+    assert files_of(tmp_path / "one") == files_of(tmp_path / "other")
+    assert [[run.commit for run in each.runs] for each in (one, other)] == [["c1", "c2"], ["c2", "c1"]]
+    assert other.prune(1) == 1
+    assert len(list((tmp_path / "other/order").iterdir())) == 1
+
+
+def test_a_proposal_names_the_numbers_that_never_varied(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, values, signature in (("steady", "777", "got 7"), ("varying", "789", "got <n>")):
+        recorded(name, trunk_of(*([fail(f"got {value}"), PASS] for value in values)))
+        assert f'signature = "{signature}"' in qtest("quarantine", "--history", name).stdout

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from qtest.cli import main
 from qtest.triage.assess import assess
 from qtest.triage.model.findings import Cause, Explanation, Finding
-from qtest.triage.model.results import Error, Outcome, Results, Try
+from qtest.triage.model.results import Error, Outcome, Results, Try, still_fails
 from qtest.triage.model.run import Job, Run
 
 PASS = Try(Outcome.PASSED, 0.5)
@@ -36,7 +36,7 @@ def results(tests, **fields):
 def job(tests=None, conclusion="auto", name="test", config="x86", attempt=1, explanation=None, **fields):
     """A job with a report of ``tests``, or with no report if that is None."""
     if conclusion == "auto":
-        conclusion = "failure" if any(tries[-1].outcome.failing for tries in tests.values()) else "success"
+        conclusion = "failure" if any(map(still_fails, tests.values())) else "success"
     made = results(tests or {}, **fields)
     return Job(name, config, conclusion, made, attempt, has_report=tests is not None, explanation=explanation)
 

@@ -3,12 +3,12 @@
 import pytest
 
 from qtest.triage.assess import assess
-from qtest.triage.assess.vanished import ChangedFiles
+from qtest.triage.assess.changed_files import ChangedFiles
 from qtest.triage.config import Config
 from qtest.triage.model.findings import Cause
-from qtest.triage.model.results import Shard
+from qtest.triage.model.results import Outcome, Shard, Try
 from qtest.triage.readers.merging import separate_runs
-from tests.triage.build import OTHER, PASS, SKIP, TEST, change, job, log, trunk, verdicts
+from tests.triage.build import OTHER, PASS, SKIP, TEST, change, fail, job, log, trunk, verdicts
 
 POOL = "tests/test_pool.py::TestPool::test_max"
 BASE = [trunk(1, job({TEST: [PASS], OTHER: [PASS], POOL: [PASS]}))]
@@ -130,3 +130,70 @@ def test_changes_against_the_base():
 )
 def test_which_file_defines_a_class(owner, source, changed, expected):
     assert ChangedFiles([changed]).define(owner, source) is expected
+
+
+class TestRenamedFile:
+    OLD, NEW = "tests/test_pool.py", "tests/pool_tests.py"
+    REST = (TEST, OTHER)
+
+    def run(self, *tests, **fields):
+        return change(job(dict.fromkeys((*self.REST, *tests), (PASS,))), **fields)
+
+    def test_to_a_name_that_is_not_collected(self):
+        assert verdicts(self.run(changed_files=(self.OLD, self.NEW)), BASE) == lost(POOL)
+        told = self.run(changed_files=(self.OLD, "attic/x.py"), renamed_files={self.OLD: "attic/x.py"})
+        assert verdicts(told, BASE) == lost(POOL)
+
+    @pytest.mark.parametrize("changed", [(OLD, NEW), (NEW,)])
+    def test_to_one_that_is(self, changed):
+        report = assess(self.run(POOL.replace(self.OLD, self.NEW), changed_files=changed), trunk=BASE)
+        assert (report.status, report.changes.removed) == ("pass", ())
+
+    def test_deleting_it_with_its_subject_is_no_rename(self):
+        report = assess(self.run(changed_files=(self.OLD, "src/pool.py")), trunk=BASE)
+        assert (report.status, report.changes.removed) == ("pass", (("x86", POOL),))
+
+
+@pytest.mark.parametrize("now", [{}, {POOL: [SKIP]}, {POOL: [Try(Outcome.XFAILED)]}])
+def test_tests_given_up_on_purpose_can_be_made_to_block(now):
+    run = change(job({TEST: [PASS], OTHER: [PASS]} | now), changed_files=("tests/test_pool.py",))
+    assert verdicts(run, BASE) == PASSES
+    assert verdicts(run, BASE, config=Config(block_removed_tests=True)) == lost(POOL)
+
+
+@pytest.mark.parametrize("choice", [{"scope": {"tests/test_conv.py"}}, {"deselected": {POOL}}])
+def test_a_subset_is_not_selected(choice):
+    report = assess(change(job({TEST: [PASS], OTHER: [PASS]}, **choice)), trunk=BASE)
+    assert (report.status, report.not_selected, report.changes.removed) == ("pass", 1, ())
+
+
+def test_a_rerun_of_the_failures_does_not_excuse_what_the_first_attempt_lost():
+    first, second = job({TEST: [fail()], OTHER: [PASS]}), job({TEST: [PASS]}, attempt=2, scope={TEST})
+    assert (POOL, "missing", False) in verdicts(change(first, second), BASE)[1]
+
+
+def test_a_known_failure_that_stopped_the_runner_within_its_class():
+    base = [trunk(1, job({TEST: [fail()], OTHER: [PASS]}))]
+    assert (OTHER, "missing", False) in verdicts(change(job({TEST: [fail()]})), base)[1]
+
+
+def test_a_test_that_waited_for_another_shard_must_run_somewhere():
+    waiting = job({TEST: [PASS], OTHER: [SKIP]}, held_back={OTHER: "its prerequisite ran elsewhere"})
+    assert verdicts(change(waiting)) == lost(OTHER)
+    assert verdicts(change(waiting, job({OTHER: [PASS]}, name="other"))) == PASSES
+
+
+def test_an_unstable_job_excuses_nothing_that_its_config_lacks():
+    run = change(job({TEST: [PASS]}, name="rocm"), job({OTHER: [PASS]}))
+    assert verdicts(run, BASE, config=Config(unstable_jobs=("rocm",))) == lost(POOL)
+
+
+def test_a_namesake_in_another_config_is_no_move():
+    namesake = job({POOL.replace("test_pool", "test_gpu"): [PASS]}, name="gpu", config="gpu")
+    base = [trunk(1, *BASE[0].jobs, namesake)]
+    assert verdicts(change(job({TEST: [PASS], OTHER: [PASS]}), namesake), base) == lost(POOL)
+
+
+def test_a_pending_job_may_share_the_config():
+    run = change(job({TEST: [PASS]}), job(None, None, name="second", config="second"))
+    assert verdicts(run, BASE) == ("rerun", [])

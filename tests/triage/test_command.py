@@ -1,5 +1,6 @@
 """``qtest triage`` on files as users hand them over."""
 
+import gzip
 import json
 import shutil
 import subprocess
@@ -272,3 +273,94 @@ def test_an_excerpt_hides_a_key_that_spans_lines(name):
     log = f"{key}\na.c:1:1: error: boom\n"
     output = qtest("triage", write(name, log if name == "job.log" else report)).stdout
     assert ("boom" in output, "c2VjcmV0Ym9keQ" in output) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("report", "mark"),
+    [
+        ("all/target/nextest/junit.xml", "all/target/CACHEDIR.TAG"),
+        ("all/.tox/py312/junit.xml", "all/.tox/py312/pyvenv.cfg"),
+        ("all/.junit.xml", "all/.gitignore"),
+    ],
+)
+def test_a_report_counts_wherever_a_tool_has_put_it(report, mark):
+    write("all/green.xml", junit(GREEN))
+    write(report, junit(FAILING))
+    write(mark, "")
+    assert found(triage("all")[1]) == [(TEST, "new")]
+
+
+def test_an_installed_packages_sample_is_only_named():
+    write("all/green.xml", junit(GREEN))
+    write("all/env/pyvenv.cfg", "")
+    write("all/env/lib/site-packages/sample.xml", junit(FAILING))
+    code, document = triage("all")
+    assert (code, "sample.xml" in document["notes"][0]) == (0, True)
+
+
+@pytest.mark.filterwarnings("ignore:Duplicate name")
+def test_two_members_of_one_name_are_both_read():
+    with zipfile.ZipFile("a.zip", "w") as zipped:
+        zipped.writestr("junit.xml", junit(FAILING))
+        zipped.writestr("junit.xml", junit(GREEN))
+    assert found(triage("a.zip")[1]) == [(TEST, "new")]
+    with zipfile.ZipFile("a.zip", "a") as zipped:
+        zipped.writestr("run.json", "{}")
+    assert "two different files named junit.xml" in qtest("triage", "a.zip").stderr
+
+
+@pytest.mark.parametrize(
+    ("ending", "code"), [("##[error]Process completed with exit code 137.", 1), ("Done", 0)]
+)
+def test_a_log_beside_a_green_report(ending, code):
+    log = write("job.log", f"##[group]Run pytest\n=== 1 passed in 1s ===\n##[group]Run more\n{ending}\n")
+    assert triage(log, write("a.xml", junit(GREEN)))[0] == code
+
+
+def test_a_failing_report_that_run_json_forgot(tmp_path):
+    run = write_folder(tmp_path / "run", {"test_other": None})
+    write("run/more/green.xml", junit(GREEN))
+    assert triage(run)[0] == 0
+    write("run/more/red.xml", junit(FAILING))
+    code, document = triage(run)
+    assert (code, "red.xml: not listed" in document["failures"][0]["headline"]) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("entry", "fields", "meant"),
+    [
+        ({"junits": ["b.xml"]}, {}, "junit"),
+        ({"reports": ["b.xml"]}, {}, "junit"),
+        ({"logs": "a.log"}, {}, "log"),
+        ({"run_attempt": 2}, {}, "attempt"),
+        ({}, {"pullRequest": 1}, "pull_request"),
+        ({}, {"pr": 1}, "pull_request"),
+        ({}, {"changed-files": []}, "changed_files"),
+    ],
+)
+def test_a_near_miss_in_run_json_is_refused(tmp_path, entry, fields, meant):
+    result = qtest("triage", write_folder(tmp_path / "run", GREEN, entry, **fields))
+    (key,) = entry | fields
+    assert (result.exit_code, f"{key!r}; did you mean {meant!r}" in result.stderr) == (2, True)
+
+
+def test_other_keys_are_ignored(tmp_path):
+    entry = {"steps": [], "runner_name": "a", "html_url": "", "status": "completed"}
+    assert triage(write_folder(tmp_path / "run", GREEN, entry, comment="", author="a"))[0] == 0
+
+
+def test_no_secret_of_run_json_is_shown_or_stored(tmp_path):
+    token = "ghp_" + "a1B2" * 9
+    entry = {"name": f"a {token}", "step": token, "url": f"https://ci/{token}", "log": f"{token}.log"}
+    entry["junit"] = ["job.xml", f"{token}.xml"]
+    run = write_folder(tmp_path / "run", FAILING, entry, id=token, branch=token, base=token)
+    written = [qtest("triage", run, "--format", each).output for each in ("text", "json", "markdown", "html")]
+    written.append(qtest("record", run, "--history", "h").output)
+    written += [gzip.decompress(path.read_bytes()).decode() for path in Path("h").rglob("*.gz")]
+    assert not [text for text in written if token in text]
+
+
+def test_a_command_says_what_was_masked():
+    cases = {"test_db[postgresql://ci:MadeUpPw77@db]": "ValueError"}
+    (failure,) = triage(write("a.xml", junit(cases)))[1]["failures"]
+    assert failure["reproduce"] == "pytest tests/test_conv.py::TestConv::test_db"

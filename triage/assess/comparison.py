@@ -59,7 +59,7 @@ class Comparison:
             return set()
         absent = base.ran.difference(config.results.passed, config.results.tries)
         absent -= config.left_out(absent)
-        if _lists_all_its_tests(config):
+        if self._lists_all_its_tests(config):
             return absent
         troubled = self._baselines[config.config].troubled(absent)
         return set(filter(Change(self._run, base, (), ()).touches, troubled))
@@ -68,18 +68,39 @@ class Comparison:
     def _running_anywhere(self) -> set[str]:
         return {test for config in self._present for test in executed(config.results)}
 
+    @cached_property
+    def _new_anywhere(self) -> set[str]:
+        """The tests that run, and that the base had in no config."""
+        rosters = (baseline.roster for baseline in self._baselines.values())
+        return self._running_anywhere.difference(*(each.ran | each.skipped for each in rosters if each))
+
+    def _lists_all_its_tests(self, config: Tally) -> bool:
+        """A job that has handed in nothing goes by its own name, and may yet be part of a shared config."""
+        is_shared = all(each.job.name != config.config for each in config.latest)
+        hidden = any(each.hides_tests for each in config.latest) or (is_shared and self._has_unplaced_job)
+        return is_whole(config) and not hidden
+
+    @cached_property
+    def _has_unplaced_job(self) -> bool:
+        return any(
+            each.hides_tests and not each.results and each.job.name == config.config
+            for config in self._present
+            if not self._baselines[config.config].commit
+            for each in config.latest
+        )
+
     def _add_config(self, config: Tally) -> None:
         baseline, results = self._baselines[config.config], config.results
         base = baseline.roster
         known = base.ran | base.skipped if base else set()
         left_out = config.left_out(known.union(test for test in results.deselected if "::" in test))
         self.not_selected += len(left_out)
-        if not base or not baseline.commit or not _lists_all_its_tests(config):
+        if not base or not baseline.commit or not self._lists_all_its_tests(config):
             return
         running = executed(results)
         skipped, xfailed = results.tries.keys() - running, expected_failures(results)
         gone = base.ran - running - left_out
-        change = Change(self._run, base, running, self._running_anywhere - known if gone else ())
+        change = Change(self._run, base, running, self._new_anywhere if gone else ())
         # An unstable job excuses its own failures, and not what is missing from its config.
         job = min((each.job for each in config.latest), key=lambda job: is_unstable(job, self._settings))
         lost = list(vanished(job, baseline.commit, gone, running, change))
@@ -123,12 +144,8 @@ class Comparison:
         gone = base.ran - running
         for other in self._present:
             gone -= other.left_out(gone)
-        change = Change(self._run, base, running, running - base.ran)
+        change = Change(self._run, base, running, self._new_anywhere)
         return vanished(Job(config, config, "skipped", Results()), commit, gone, running, change)
-
-
-def _lists_all_its_tests(config: Tally) -> bool:
-    return is_whole(config) and not any(each.hides_tests for each in config.latest)
 
 
 def _blocked(job: Job, tests: Iterable[str], headline: str) -> list[Failure]:

@@ -27,8 +27,12 @@ class Change:
 
     def moved(self, gone: Iterable[str]) -> set[str]:
         """Those that run under the same class and name in a file that is new to them."""
-        arrived = {_within_file(test) for test in self._added if ".py::" in test}
+        files = {file for file in set(map(file_of, self._added)) if self._may_be_new(file)}
+        arrived = {_within_file(test) for test in self._added if file_of(test) in files}
         return {test for test in gone if ".py::" in test and _within_file(test) in arrived}
+
+    def _may_be_new(self, file: str) -> bool:
+        return file.endswith(".py") and (self._changed.define(file) or not self._run.changed_files)
 
     def uncollected_name(self, test: str) -> str:
         """The new name of the test's file, if it was renamed and runs no test under that name."""

@@ -23,6 +23,7 @@ _OTHER_WORDS = {
     "junit": r"j_?unit.*|(?:test_)?reports?|xmls?",
     "log": r"log_?(?:file|path)s?",
     "pull_request": r"(?:pr|pull|pull_?request|merge_request)(?:_number|_id)?",
+    "attempt": r"run_attempt",
     "base": r"base_(?:sha|commit)",
 }
 

@@ -85,7 +85,7 @@ def _flows() -> Iterator[Line]:
 def _conflict(name: str, distributions: Iterable[str]) -> str | None:
     """Why ``import name`` may not give our package. pip lets distributions overwrite each other."""
     if others := sorted(set(distributions) - {"qtest"}):
-        return f"also installed by {', '.join(others)}: import its names from qtest, or uninstall that and reinstall qtest"
+        return f"also installed by {', '.join(others)}: import its names from qtest instead"
     spec = find_spec(name)
     if spec is None or spec.origin is None:
         return "missing: reinstall qtest"

@@ -44,7 +44,7 @@ def pytest_itemcollected(item: pytest.Item) -> None:
     if not isinstance(item, pytest.Function) or not case_of(item.obj):
         return
     if _is_unittest(item):
-        item.fixturenames += [name for name in _required_arguments(item.obj) if name not in item.fixturenames]
+        item.fixturenames += [name for name in _required_arguments(item) if name not in item.fixturenames]
     elif getattr(item.obj, "__unittest_skip__", False):
         item.add_marker(pytest.mark.skip(reason=item.obj.__unittest_skip_why__))
     elif getattr(item.obj, "__unittest_expecting_failure__", False):
@@ -53,10 +53,11 @@ def pytest_itemcollected(item: pytest.Item) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_call(item: pytest.Item) -> None:
-    if _is_unittest(item) and case_of(item.obj) and (names := _required_arguments(item.obj)):
+    if _is_unittest(item) and case_of(item.obj) and (names := _required_arguments(item)):
         fixtures = {name: item.funcargs[name] for name in names}
-        item.obj = wrap(item.obj, lambda args, kwargs: kwargs.update(fixtures))
-        setattr(item.instance, item.name, item.obj)
+        supplied = wrap(item.obj, lambda args, kwargs: kwargs.update(fixtures))
+        setattr(item.instance, item.name, supplied)
+        item.obj = supplied
 
 
 def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> None:
@@ -120,14 +121,14 @@ def _is_unittest(node: object) -> TypeGuard[pytest.Function]:
     return isinstance(node, pytest.Function) and getattr(node, "nofuncargs", False)
 
 
-def _required_arguments(method: Any) -> list[str]:
-    signature = shared_signature(method)
+def _required_arguments(item: pytest.Function) -> list[str]:
+    signature = shared_signature(item.obj)
     parameters = list(signature.parameters.values()) if signature else []
+    if not isinstance(inspect.getattr_static(item.cls, item.originalname, None), staticmethod):
+        parameters = parameters[1:]
     return [
         parameter.name
-        for parameter in without_mocks(
-            parameters[inspect.ismethod(method) :], getattr(method, "patchings", ())
-        )
+        for parameter in without_mocks(parameters, getattr(item.obj, "patchings", ()))
         if parameter.default is parameter.empty
         and parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
     ]

@@ -31,7 +31,7 @@ class Requests:
         self._named: dict[Place, set[str]] = defaultdict(set)
         for path, parts in self._whole:
             if parts:
-                self._named[path, parts[:-1]].add(parts[-1])
+                self._named[path, parts[:-1]].add(parts[-1].split("[")[0])
 
     def covers(self, collector: pytest.Collector) -> bool:
         """Whether all of a module or class is wanted."""

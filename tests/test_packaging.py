@@ -9,7 +9,9 @@ from pathlib import Path
 
 import pytest
 
+import qtest
 from tests.docs import ROOT
+from tests.runner.project import environment
 
 SHIPPED = ("parametrize", "qtest", "suites", "triage")
 
@@ -59,3 +61,33 @@ def test_the_wheel_carries_the_suites_the_data_and_the_types(wheel):
     with zipfile.ZipFile(wheel) as zipped:
         shipped = {name for name in zipped.namelist() if ".dist-info/" not in name}
     assert shipped == expected | {"parametrize/__init__.py", "parametrize/py.typed", "pytest_qtest.py"}
+
+
+@pytest.mark.parametrize("own", ["triage.py", "triage/x.py", "suites/x.py", "parametrize.py"])
+def test_the_wheel_leaves_a_projects_own_names_alone(wheel, tmp_path, own):
+    """Without ``site``, the editable install of the checkout is out of sight."""
+    with zipfile.ZipFile(wheel) as zipped:
+        zipped.extractall(tmp_path / "site")
+    project = tmp_path / "project"
+    (project / own).parent.mkdir(parents=True)
+    (project / own).write_text("OWN = True")
+    (project / "test_it.py").write_text(
+        f"from {own.removesuffix('.py').replace('/', '.')} import OWN\n"
+        "from qtest import parametrize\n"
+        "@parametrize('x', [1, 2])\n"
+        "def test_it(x): assert OWN\n"
+    )
+    libraries = [entry for entry in sys.path if entry.endswith("-packages")]
+    search_path = os.pathsep.join([str(tmp_path / "site"), *libraries])
+    done = subprocess.run(
+        [sys.executable, "-S", "-m", "pytest", "-pqtest"],
+        cwd=project,
+        env=environment(PYTHONPATH=search_path),
+        capture_output=True,
+        text=True,
+    )
+    assert "2 passed" in done.stdout, done.stdout + done.stderr
+
+
+def test_dir_lists_the_public_names():
+    assert {"TestCase", "check", "ops", "parametrize", "subtest"} <= set(dir(qtest))

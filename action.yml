@@ -14,12 +14,18 @@ inputs:
   history-branch:
     description: The branch whose root holds the history. Without one, the base's own runs are the evidence.
     default: ""
+  history:
+    description: The URL of a history's database, instead of a branch. Pass it from a secret.
+    default: ""
   pull-request:
     description: A pull request's number. By default it is found from the event's head commit.
     default: ""
   rerun:
     description: Whether to rerun the jobs whose status is rerun, also without the label that asks for it.
     default: "false"
+  wait:
+    description: The minutes to stay for those reruns. With an app's token 0 will do, as their end is an event.
+    default: "45"
 
 # Inputs reach the scripts as variables, never as part of their text.
 runs:
@@ -36,9 +42,10 @@ runs:
       working-directory: ${{ runner.temp }}
       env:
         PYTHON: ${{ steps.python.outputs.python-path }}
+        EXTRAS: ${{ startsWith(inputs.history, 'postgres') && '[postgres]' || '' }}
       run: |
         "$PYTHON" -m venv qtest-bot
-        qtest-bot/bin/pip install --quiet "$GITHUB_ACTION_PATH"
+        qtest-bot/bin/pip install --quiet "$GITHUB_ACTION_PATH$EXTRAS"
 
     - name: Fetch the history
       if: inputs.history-branch != ''
@@ -65,10 +72,16 @@ runs:
         GITHUB_TOKEN: ${{ inputs.token }}
         LOGIN: ${{ inputs.login }}
         BRANCH: ${{ inputs.history-branch }}
+        HISTORY: ${{ inputs.history }}
         PULL_REQUEST: ${{ inputs.pull-request }}
         RERUN: ${{ inputs.rerun }}
+        WAIT: ${{ inputs.wait }}
       run: |
-        options=()
+        if [ -n "$HISTORY" ] && [ -n "$BRANCH" ]; then
+          echo "::error::Give history or history-branch, not both." && exit 2
+        fi
+        options=(--wait "$WAIT")
+        if [ -n "$HISTORY" ]; then options+=(--history "$HISTORY"); fi
         if [ -n "$BRANCH" ] && [ -d qtest-history ]; then options+=(--history qtest-history); fi
         if [ -n "$LOGIN" ]; then options+=(--login "$LOGIN"); fi
         if [ -n "$PULL_REQUEST" ]; then options+=(--pr "$PULL_REQUEST"); fi

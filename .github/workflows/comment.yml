@@ -6,14 +6,15 @@ on:
   workflow_run:
     workflows: [Pull request]
     types: [completed]
+  check_run:
+    types: [completed]
+  status:
+  schedule:
+    - cron: "43 * * * *"
   workflow_dispatch:
     inputs:
       pull-request:
-        description: The pull request's number
-        required: true
-      rerun:
-        description: Rerun the jobs whose status is rerun
-        type: boolean
+        description: The pull request's number. Without one, all recent ones that have no final verdict.
 
 permissions:
   actions: write
@@ -21,19 +22,20 @@ permissions:
   contents: read
   issues: read
   pull-requests: write
-  statuses: read
+  statuses: write
 
 # By commit and not by branch, or a late run for an older commit could displace the newer one in the queue.
 concurrency:
-  group: comment-${{ github.event.workflow_run.head_sha || inputs.pull-request }}
+  group: >-
+    comment-${{ github.event.workflow_run.head_sha || github.event.check_run.head_sha || github.event.sha
+    || inputs.pull-request }}
 
 jobs:
   comment:
-    if: github.event_name == 'workflow_dispatch' || github.event.workflow_run.event == 'pull_request'
     runs-on: ubuntu-latest
-    timeout-minutes: 30
+    timeout-minutes: 90
     steps:
-      - uses: actions/checkout@v5
+      - uses: actions/checkout@v6
         with:
           ref: ${{ github.event.repository.default_branch }}
           persist-credentials: false
@@ -41,4 +43,4 @@ jobs:
         with:
           history-branch: qtest-history
           pull-request: ${{ inputs.pull-request }}
-          rerun: ${{ inputs.rerun }}
+          rerun: true

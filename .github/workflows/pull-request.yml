@@ -3,6 +3,7 @@ name: Pull request
 
 on:
   pull_request:
+  merge_group:
   push:
     branches: [main]
 
@@ -18,7 +19,7 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 45
     steps:
-      - uses: actions/checkout@v5
+      - uses: actions/checkout@v6
       - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
@@ -35,7 +36,7 @@ jobs:
         torch: ["2.13.0"]
         shard: [1, 2]
     steps:
-      - uses: actions/checkout@v5
+      - uses: actions/checkout@v6
         with:
           fetch-depth: 100
       - uses: ./.github/actions/install
@@ -43,9 +44,9 @@ jobs:
           torch: ${{ matrix.torch }}
       - run: >-
           qtest run --shard ${{ matrix.shard }}/2 --out run --history history --qtest-require-backends
-          --config torch-${{ matrix.torch }} --job "suites (torch-${{ matrix.torch }}, ${{ matrix.shard }})"
+          --config torch-${{ matrix.torch }} --job "suites (torch-${{ matrix.torch }}, ${{ matrix.shard }})" suites
       - if: always()
-        uses: actions/upload-artifact@v5
+        uses: actions/upload-artifact@v7
         with:
           name: run-suites-torch-${{ matrix.torch }}-${{ matrix.shard }}-attempt-${{ github.run_attempt }}
           path: run
@@ -58,9 +59,9 @@ jobs:
     permissions:
       contents: write
     steps:
-      - uses: actions/checkout@v5
+      - uses: actions/checkout@v6
       - uses: ./.github/actions/install
-      - uses: actions/download-artifact@v6
+      - uses: actions/download-artifact@v8
         with:
           pattern: run-*
           path: runs

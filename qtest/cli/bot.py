@@ -2,7 +2,6 @@
 
 import os
 import re
-import tempfile
 from contextlib import closing
 from pathlib import Path
 
@@ -18,6 +17,7 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.option("--repo", envvar="GITHUB_REPOSITORY", show_envvar=True, required=True, metavar="OWNER/NAME")
 @click.option("--sha", help="The head commit. Default: that of the workflow's event.")
 @click.option("--pr", type=click.IntRange(min=1), help="A pull request's number, instead of a commit.")
+@click.option("--recent", is_flag=True, help="Visit each recent pull request that has no final verdict.")
 @click.option(
     "--api-url",
     envvar="GITHUB_API_URL",
@@ -31,17 +31,26 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
     "--login", help="The name that the token comments under, such as my-app[bot]. Only apps need it."
 )
 @click.option("--rerun", is_flag=True, help="Rerun the jobs whose status is rerun.")
+@click.option(
+    "--wait",
+    type=click.IntRange(min=0),
+    default=0,
+    metavar="MINUTES",
+    help="Stay this long for those reruns, and judge their results.",
+)
 @click.option("--dry-run", is_flag=True, help="Print the comment, and write nothing to GitHub.")
 @click.option("--out", type=click.Path(file_okay=False, path_type=Path), help="Keep the run folders here.")
 def command(
     repo: str,
     sha: str | None,
     pr: int | None,
+    recent: bool,
     api_url: str,
     history: str | None,
     config: Path | None,
     login: str | None,
     rerun: bool,
+    wait: int,
     dry_run: bool,
     out: Path | None,
 ) -> None:
@@ -53,30 +62,38 @@ def command(
     from qtest.triage.github.bot import Bot
     from qtest.triage.github.client import Client
     from qtest.triage.github.project import load_project
+    from qtest.triage.github.visit import Options, Visitor
     from qtest.triage.history import open_history
 
     if not re.fullmatch(r"[\w-]+/[\w.-]+", repo, re.ASCII):
         raise InputError(f"the repository {repo!r} is not like OWNER/NAME")
-    if sha and pr:
-        raise InputError("give --sha or --pr, not both")
+    if (
+        len(given := [name for name, value in (("--sha", sha), ("--pr", pr), ("--recent", recent)) if value])
+        > 1
+    ):
+        raise InputError(f"give {given[0]} or {given[1]}, not both")
     if out and out.exists() and any(out.iterdir()):
         raise InputError(f"{out}: not empty; give --out a new folder")
-    commit = "" if pr else _commit(sha)
+    commit = None if pr or recent else _commit(sha)
 
-    with (
-        closing(Client(api_url, _token())) as client,
-        tempfile.TemporaryDirectory(prefix="qtest-") as scratch,
-    ):
+    with closing(Client(api_url, _token())) as client:
         api = Api(client, repo)
-        bot = Bot(
-            api, load_project(api, config), open_history(history), out or Path(scratch), dry_run, rerun, login
-        )
-        for visit in bot.visit_pull(pr) if pr else bot.visit_commit(commit):
+        options = Options(dry_run, rerun, login, out)
+        bot = Bot(Visitor(api, load_project(api, config), open_history(history), options), wait * 60)
+        if pr:
+            visits = bot.visit_pull(pr)
+        elif commit:
+            visits = bot.visit_commit(commit)
+        else:
+            visits = bot.visit_recent()
+        last_text = ""
+        for visit in visits:
             click.echo(visit.outcome, err=True)
             if visit.draft and dry_run:
                 click.echo(visit.draft.body().encode())
             elif visit.draft:
-                _add_step_summary(visit.draft.text)
+                last_text = visit.draft.text
+        _add_step_summary(last_text)
 
 
 def _token() -> str:
@@ -86,19 +103,22 @@ def _token() -> str:
     return token
 
 
-def _commit(sha: str | None) -> str:
+def _commit(sha: str | None) -> str | None:
+    """``None`` for an event about no commit, such as a schedule."""
     from qtest.triage.github.event import commit_of
 
-    if not sha and (event := os.environ.get("GITHUB_EVENT_PATH")):
-        sha = commit_of(Path(event))
     if not sha:
-        raise InputError("no commit to triage: give --sha or --pr")
+        if not (event := os.environ.get("GITHUB_EVENT_PATH")):
+            raise InputError("no commit to triage: give --sha or --pr, or --recent")
+        if not (sha := commit_of(Path(event))):
+            return None
     if not re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", sha.lower()):
         raise InputError(f"{sha!r} is not a full commit hash; GitHub finds no runs by a short one")
     return sha.lower()
 
 
 def _add_step_summary(text: str) -> None:
-    if path := os.environ.get("GITHUB_STEP_SUMMARY"):
+    """Only one comment's, as a summary beyond 1 MiB is dropped whole."""
+    if text and (path := os.environ.get("GITHUB_STEP_SUMMARY")):
         with open(path, "a", encoding="utf-8") as summary:
             summary.write(f"{text}\n")

@@ -82,7 +82,9 @@ class Operation:
     def __init__(self, method, template):
         self.method = method
         self.template = template
-        self.pattern = re.compile(re.sub(r"\{(\w+)\}", r"(?P<\1>[^/]+)", template))
+        self.pattern = re.compile(
+            re.sub(r"\{(\w+)\}", r"(?P<\1>[^/]+)", template.replace("{path}", "(?P<path>.+)"))
+        )
 
     @cached_property
     def _described(self):

@@ -6,6 +6,7 @@ Every request and every reply of the API host is checked against GitHub's OpenAP
 import json
 import re
 import threading
+import time
 import traceback
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -71,6 +72,10 @@ class GitHub(World):
         self.faults = []
         self.violations = []
         self.page_size = 100
+        self.requests_left = 1000
+        """Of the hour's limit for a workflow's token. The storage host does not count."""
+        self.permissions = None
+        """As a workflow names them. Any that it leaves out is none."""
         self.closing = threading.Event()
         self._servers = []
         self.url = self._start(self._api) + PREFIX
@@ -127,8 +132,14 @@ class GitHub(World):
         body = json.loads(content) if content else None
         operation.check_request(parameters, body)
 
+        handler, needs = ENDPOINTS[operation]
+        self.requests_left -= 1
         if fault.status:
             reply = refusal(fault.status, fault.message)
+        elif self.requests_left < 0:
+            reply = refusal(403, "API rate limit exceeded for installation")
+        elif not self._permits(request.command, needs):
+            reply = refusal(403, "Resource not accessible by integration")
         elif request.headers["Authorization"] != f"Bearer {TOKEN}":
             reply = refusal(401, "Bad credentials")
         elif path != "/user" and f"{found['owner']}/{found['repo']}" != REPOSITORY:
@@ -137,9 +148,17 @@ class GitHub(World):
             arguments = {
                 key: parameters[key] for key in parameters.keys() - {"owner", "repo", "page", "per_page"}
             }
-            answer = ENDPOINTS[operation](self, **arguments, **({"body": body} if body else {}))
+            answer = handler(self, **arguments, **({"body": body} if body else {}))
             reply = self._as_reply(answer, path, query)
-        return reply.status, reply.headers, operation.reply(reply.status, reply.body)
+        limit = {
+            "X-RateLimit-Remaining": max(self.requests_left, 0),
+            "X-RateLimit-Reset": int(time.time()) + 3000,
+        }
+        return reply.status, reply.headers | limit, operation.reply(reply.status, reply.body)
+
+    def _permits(self, method, needs):
+        enough = ("read", "write") if method == "GET" else ("write",)
+        return self.permissions is None or needs is None or self.permissions.get(needs) in enough
 
     def _as_reply(self, answer, path, query):
         if isinstance(answer, Stored):

@@ -1,12 +1,14 @@
 """Artifacts: whose they are, and how little they are trusted."""
 
+import gzip
 import json
+import math
 import subprocess
 import sys
 
 import pytest
 
-from tests.github.scenes import MYPY, NETWORK, WRONG, log, sections, status
+from tests.github.scenes import BROKEN, MYPY, NETWORK, WHOLE, WRONG, log, sections, status
 from tests.github.world import junit, sha, zipped
 
 pytestmark = pytest.mark.usefixtures("pull")
@@ -111,11 +113,11 @@ def test_a_pending_job_is_not_taken_for_one_that_did_not_run(github, comment):
         ({"junit.xml": ""}, {"size_in_bytes": 10**9}, "max_artifact_megabytes"),
         (b"\0" * 1_000_001, {"size_in_bytes": 1}, "larger than the limit"),
         (zipped({"junit.xml": " " * 21_000_000}), {}, "expands to"),
-        (b"no archive", {}, "not a readable zip"),
+        (zipped({"junit.xml": ""})[:40], {}, "not a readable zip"),
         (run_folder("", junit_path="../../logs/1.log"), {}, "leaves the run folder"),
         (run_folder("", schema=99), {}, "has schema 99"),
     ],
-    ids=["expired", "digest", "large", "larger than listed", "expands", "no zip", "path", "newer"],
+    ids=["expired", "digest", "large", "larger than listed", "expands", "cut", "path", "newer"],
 )
 def test_a_failed_job_with_an_unreadable_artifact_is_not_excused(github, comment, content, fields, cause):
     github.trunk_files["qtest.toml"] = "[bot]\nmax_artifact_megabytes = 1"
@@ -127,6 +129,60 @@ def test_a_failed_job_with_an_unreadable_artifact_is_not_excused(github, comment
     assert (status(body), sections(body)) == ("fail", {"Unexplained": 1, "Broken on trunk": 1})
     assert cause in body
     assert comment() == body
+
+
+@pytest.mark.parametrize(
+    "pack", [str.encode, lambda text: gzip.compress(text.encode()), lambda text: text.encode("utf-16")]
+)
+def test_an_artifact_that_is_no_zip_is_one_file(github, comment, pack):
+    run = github.run("fix")
+    run.job("test")
+    run.artifact("results", pack(junit(test_add=WRONG)))
+    assert sections(comment()) == {"New": 1}
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "fields"),
+    [
+        ("acme~quant~TEST1.dockerbuild", gzip.compress(b"record"), {}),
+        ("test.log", b"we wrote <testsuite> to disk", {}),
+        ("test-output", zipped({"core": " " * 21_000_000}), {}),
+        ("image", b"", {"size_in_bytes": 10**9}),
+        ("wheel", b"", {"expired": True}),
+    ],
+    ids=["build record", "text", "expands", "large", "expired"],
+)
+def test_an_artifact_without_a_report_voids_nothing(github, comment, name, content, fields):
+    github.trunk_files["qtest.toml"] = "[bot]\nmax_artifact_megabytes = 1"
+    for branch in ("main", "fix"):
+        run = github.run(branch)
+        run.job(*BROKEN)
+    run.artifact(name, content, **fields)
+    assert status(comment()) == "pass"
+
+
+@pytest.mark.parametrize(
+    ("trouble", "expected"), [("expired", "pass"), (410, "pass"), (503, "rerun"), ("cut", "fail")]
+)
+def test_a_green_job_whose_report_cannot_be_had(github, comment, trouble, expected):
+    github.run("main").job("test", report=junit(test_add=None))
+    run = github.run("fix")
+    run.job("test")
+    content = zipped({"junit.xml": junit(test_add=None, test_mul=None)})
+    run.artifact("junit", content[:40] if trouble == "cut" else content, expired=trouble == "expired")
+    if isinstance(trouble, int):
+        github.fail(f"/artifacts/{run.artifacts[0]['id']}/", trouble, times=math.inf)
+    body = comment()
+    assert status(body) == expected
+    assert "The artifact junit was not read" in body
+
+
+def test_an_expired_wheel_does_not_hide_that_tests_have_vanished(github, comment):
+    github.run("main").job(*WHOLE)
+    run = github.run("fix")
+    run.job("test", report=junit(test_other=None).replace("test_ops", "test_other"))
+    run.artifact("wheel", b"", expired=True)
+    assert sections(comment()) == {"Missing": 2}
 
 
 def test_artifacts_that_are_not_wanted_are_not_downloaded(github, comment):

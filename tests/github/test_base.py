@@ -3,14 +3,9 @@
 import math
 
 import pytest
-from click.testing import CliRunner
 
-from qtest.cli import main
-from tests.github.scenes import MYPY, WRONG, log, sections, status
+from tests.github.scenes import BROKEN, MYPY, WHOLE, WRONG, checked_out, log, record_trunk, sections, status
 from tests.github.world import FORK, junit, sha
-
-BROKEN = ("test", "failure", log(), junit(test_add=WRONG, test_mul=None))
-WHOLE = ("test", "success", None, junit(test_add=None, test_mul=None))
 
 
 def open_broken_pull(github, **details):
@@ -63,6 +58,25 @@ def test_a_scheduled_run_of_the_same_workflow_is_evidence_and_others_are_not_fet
     assert not github.sent(f"/runs/{nightly.fields['id']}/")
 
 
+def test_a_schedule_that_checked_out_another_commit_is_no_evidence(github, comment):
+    elsewhere = log(f"HEAD is now at {sha('release')[:7]} Prepare the release")
+    github.run("main", "schedule").job("test", "failure", elsewhere, junit(test_add=WRONG))
+    open_broken_pull(github)
+    assert sections(comment()) == {"New": 1}
+
+
+@pytest.mark.parametrize(("later", "expected"), [(None, "rerun"), (BROKEN, "pass"), (WHOLE, "not pass")])
+def test_a_base_without_a_run_takes_the_runs_before_and_after_it(github, comment, later, expected):
+    github.run("main").job(*BROKEN)
+    github.commit("untested", "main")
+    open_broken_pull(github)
+    if later:
+        github.commit("later", "main")
+        github.run("main").job(*later)
+    found = status(comment())
+    assert found != "pass" if expected == "not pass" else found == expected
+
+
 def test_the_nearest_earlier_run_stands_in_and_the_comment_says_so(github, comment):
     github.run("main").job(*BROKEN)
     github.commit("untested", "main")
@@ -91,6 +105,92 @@ def test_a_breakage_that_reached_trunk_after_the_run_excuses_nothing(github, com
     assert sections(comment()) == {"New": 1}
 
 
+@pytest.mark.parametrize("is_merge_current", [True, False])
+@pytest.mark.parametrize(
+    ("old", "new", "verdict"), [(BROKEN, WHOLE, "New"), (WHOLE, BROKEN, "Broken on trunk")]
+)
+def test_the_base_is_what_was_merged_in_and_not_the_older_base_sha(
+    github, comment, old, new, verdict, is_merge_current
+):
+    github.run("main").job(*old)
+    github.commit("head", "fix")
+    github.pull(7, "fix")
+    github.commit("merged in", "main")
+    github.run("main").job(*new)
+    github.test_merge(7)
+    github.run("fix").job(*BROKEN)
+    github.commit("later", "main")
+    github.run("main").job(*old)
+    if not is_merge_current:
+        github.test_merge(7)
+    body = comment()
+    assert sections(body) == {verdict: 1}
+    assert f"Base `{sha('merged in')[:7]}`" in body
+
+
+@pytest.mark.parametrize("source", ["log", "test merge", "push"])
+def test_a_commit_dated_before_the_run_but_pushed_after_it_is_not_its_base(github, comment, source):
+    github.run("main").job(*WHOLE)
+    github.commit("head", "fix")
+    github.pull(7, "fix")
+    if source == "test merge":
+        github.test_merge(7)
+    written = github.now
+    lines = checked_out(sha("head"), sha("first")) if source == "log" else ()
+    github.run("fix").job("test", "failure", log(*lines), junit(test_add=WRONG, test_mul=None))
+    github.commit("old work", "main", date=written)
+    github.run("main", **{} if source == "push" else {"created_at": written}).job(*BROKEN)
+    assert sections(comment()) == {"New": 1}
+
+
+def test_a_commit_that_trunk_only_merged_is_never_the_base(github, comment):
+    github.run("main").job(*BROKEN)
+    github.commit("side", "side")
+    open_broken_pull(github)
+    github.commit("merge of side", "main", merges="side")
+    assert f"Base `{sha('first')[:7]}`" in comment()
+
+
+def test_a_job_that_checked_out_the_head_alone_is_compared_with_the_merge_base(github, comment):
+    github.run("main").job(*WHOLE)
+    github.commit("head", "fix")
+    github.commit("later", "main")
+    github.run("main").job(*BROKEN)
+    github.pull(7, "fix")
+    alone = log("[command]/usr/bin/git log -1 --format=%H", sha("head"))
+    github.run("fix").job("test", "failure", alone, junit(test_add=WRONG, test_mul=None))
+    assert sections(comment()) == {"New": 1}
+
+
+def test_each_run_is_compared_with_its_own_base(github, pull, comment):
+    def both_workflows(branch, line):
+        for workflow in ("ci", "slow"):
+            github.run(branch, workflow=workflow).job(workflow, "failure", log(line))
+
+    both_workflows("main", MYPY)
+    github.run("fix").job("ci", "failure", log(MYPY))
+    github.commit("later", "main")
+    both_workflows("main", MYPY.replace("str", "bytes"))
+    github.run("fix", workflow="slow").job("slow", "failure", log(MYPY.replace("str", "bytes")))
+    body = comment()
+    assert (status(body), sections(body)) == ("pass", {"Broken on trunk": 2})
+    assert f"The base of slow is {sha('later')[:7]}" in body.replace("`", "")
+
+
+@pytest.mark.parametrize(
+    ("on_release", "verdict"), [(BROKEN, "Broken on trunk"), (WHOLE, "New"), (None, "New")]
+)
+def test_a_change_to_a_release_branch_is_compared_with_that_branch_alone(
+    github, comment, on_release, verdict
+):
+    github.run("main").job(*BROKEN)
+    github.commit("backport", "release/2.1")
+    if on_release:
+        github.run("release/2.1", "push").job(*on_release)
+    open_broken_pull(github, target="release/2.1")
+    assert sections(comment()) == {verdict: 1}
+
+
 def test_a_push_run_tested_no_merge_and_is_compared_with_the_merge_base(github, comment):
     github.run("main").job(*WHOLE)
     github.commit("head", "fix")
@@ -104,6 +204,7 @@ def test_a_push_run_tested_no_merge_and_is_compared_with_the_merge_base(github, 
 def test_a_stacked_pull_request_is_compared_with_the_trunk_commit_beneath_it(github, comment):
     github.run("main").job(*BROKEN)
     github.commit("lower", "lower")
+    github.pull(6, "lower")
     github.commit("repair", "main")
     github.run("main").job(*WHOLE)
     open_broken_pull(github, target="lower")
@@ -116,6 +217,7 @@ def test_a_stacked_pull_request_is_compared_with_the_trunk_commit_beneath_it(git
 def test_a_class_that_the_stack_below_removed_is_not_missing(github, comment):
     github.run("main").job("test", report=junit(test_add=None))
     github.commit("lower", "lower", files=["tests/test_ops.py"])
+    github.pull(6, "lower")
     github.commit("head", "fix", start="lower")
     github.pull(7, "fix", target="lower")
     github.run("fix").job("test", report=junit(test_add=None).replace("test_ops", "test_other"))
@@ -137,13 +239,10 @@ def history(github, bot, tmp_path):
     """Holds a run in which trunk's first commit is broken."""
     github.run("main").job(*BROKEN)
     open_broken_pull(github)
-    bot("--dry-run", "--out", tmp_path / "runs")
-    [trunk] = (tmp_path / "runs/7").glob("trunk-*")
-    recorded = CliRunner().invoke(main, ["record", str(trunk), "--history", str(tmp_path / "history")])
-    assert recorded.exit_code == 0, recorded.output
+    history = record_trunk(bot, tmp_path)
     github.runs.clear()
     del github.branches["fix"]
-    return tmp_path / "history"
+    return history
 
 
 def test_the_history_serves_once_github_has_dropped_the_bases_run(github, history, comment):

@@ -5,7 +5,8 @@ import time
 
 import pytest
 
-from qtest.triage.github import client, download
+from qtest.triage.github import client
+from qtest.triage.github.fetching import entries
 from tests.github.scenes import MYPY, log, sections, status
 from tests.github.server import TOKEN
 from tests.github.world import junit
@@ -97,7 +98,7 @@ def test_a_failure_without_its_log_is_unexplained(github, comment, path, code, c
 
 
 def test_logs_beyond_the_budget_are_named_and_excuse_nothing(github, run, comment, monkeypatch):
-    monkeypatch.setattr(download, "MAX_LOGS", 1)
+    monkeypatch.setattr(entries, "MAX_LOGS", 1)
     run.job("lint", "failure", log(MYPY))
     body = comment()
     assert sections(body) == {"New": 1, "Unexplained": 1}

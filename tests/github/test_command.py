@@ -3,13 +3,14 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
 from qtest.cli import main
 from tests.github.scenes import WRONG, log, sections, status
-from tests.github.world import junit, sha
+from tests.github.world import WEB, junit, sha
 
 QUARANTINE = f"""
 [[entry]]
@@ -56,6 +57,46 @@ def test_the_kept_folder_can_be_triaged_again(bot, tmp_path):
     result = CliRunner().invoke(main, ["triage", str(tmp_path / "7/head"), "--format", "json"])
     assert [failure["headline"] for failure in json.loads(result.stdout)["failures"]] == [WRONG]
     assert "not empty" in bot("--out", tmp_path, exit_code=2).stderr
+
+
+def test_nothing_that_is_posted_printed_or_kept_holds_a_secret(github, bot, monkeypatch, tmp_path):
+    secret = "ghp_" + "s3cr3t" * 6
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(tmp_path / "summary.md"))
+    github.trunk_files["qtest.toml"] = "[bot]\nstatus = true\nannotations = true"
+    github.issues.append({"state": "open", "labels": ["ci-incident"], "title": secret, "html_url": WEB})
+    github.statuses.append(
+        (sha("head"), {"context": secret, "state": "error", "target_url": f"{WEB}?t={secret}"})
+    )
+    properties = '<properties><property name="DB_PASSWORD" value="s3cr3ts3cr3t"/></properties>'
+    report = junit(**{f"test_login[{secret}]": 'KeyError: {"password": "s3cr3ts3cr3t"}'})
+    report = report.replace("<testcase", f"{properties}<!-- {secret} --><testcase")
+    entry = {"name": secret, "config": secret, "conclusion": "failure", "journal": secret}
+    for branch in ("main", "fix"):
+        run = github.run(branch, workflow="login")
+        run.job(f"login {secret}", "failure", log(f"error: {secret} is refused"), steps={secret: "failure"})
+        run.artifact(f"junit-{secret}", {f"{secret}.xml": report, "cut.xml": f"<testsuite>{secret}"})
+        run.artifact(f"lost-{secret}", b"", expired=True)
+        folder = {"run.json": json.dumps({"id": 1, "commit": "abc", "jobs": [entry]})}
+        run.artifact("run", folder | {secret: f'{{"event": "{secret}"}}\n{secret}'})
+
+    output = bot("--out", tmp_path / "out").output
+
+    files = [path for path in tmp_path.rglob("*") if path.is_file()]
+    assert {path.suffix for path in files} == {".md", ".json", ".jsonl", ".log", ".xml"}
+    written = [
+        output,
+        github.comments,
+        github.statuses[1:],
+        github.check_runs,
+        files,
+        *map(Path.read_bytes, files),
+    ]
+    assert not [each for each in written if "s3cr3t" in str(each)]
+
+
+def test_a_failure_names_its_owner_from_the_default_branch_without_a_mention(github, comment):
+    github.trunk_files |= {".github/CODEOWNERS": "tests/ @acme/kernels", "tests/test_ops.py": ""}
+    assert "`@acme/kernels`" in comment()
 
 
 def test_the_default_branchs_quarantine_counts(github, comment):

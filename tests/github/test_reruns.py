@@ -14,7 +14,7 @@ def test_nothing_is_rerun_unasked(github, run, bot, comment):
     body = comment()
     bot("--rerun", "--dry-run")
     assert (status(body), sections(body)) == ("rerun", {"Infrastructure": 1})
-    assert "(1 tentative)" in body
+    assert "(1 unconfirmed)" in body
     assert not github.reruns
 
 

@@ -13,7 +13,7 @@ import yaml
 from qtest.triage.config import convert
 from qtest.triage.github.settings import Settings
 from tests.docs import ROOT, blocks
-from tests.github.scenes import MYPY, NETWORK, log, sections
+from tests.github.scenes import BROKEN, MYPY, NETWORK, log, record_trunk, sections
 
 PAGE = "docs/bot.md"
 
@@ -29,7 +29,13 @@ TRIGGERS = True
 
 
 def test_the_workflow_follows_the_pull_request_workflow_and_checks_out_only_trunk():
-    assert WORKFLOW[TRIGGERS].keys() == {"workflow_run", "workflow_dispatch"}
+    assert WORKFLOW[TRIGGERS].keys() == {
+        "workflow_run",
+        "check_run",
+        "status",
+        "schedule",
+        "workflow_dispatch",
+    }
     assert WORKFLOW[TRIGGERS]["workflow_run"]["workflows"] == [
         load(".github/workflows/pull-request.yml")["name"]
     ]
@@ -54,7 +60,8 @@ def action(github, pull, tmp_path, monkeypatch):
     monkeypatch.setenv("GITHUB_SERVER_URL", (tmp_path / "host").as_uri())
 
     def run(inputs):
-        inputs = {name: each["default"] for name, each in ACTION["inputs"].items()} | inputs
+        given = {"token": os.environ["GITHUB_TOKEN"], "pull-request": "7"}
+        inputs = {name: each["default"] for name, each in ACTION["inputs"].items()} | given | inputs
         values = {f"${{{{ inputs.{name} }}}}": value for name, value in inputs.items()}
         for step in ACTION["runs"]["steps"][2:]:
             variables = os.environ | {name: values[expression] for name, expression in step["env"].items()}
@@ -68,17 +75,34 @@ def action(github, pull, tmp_path, monkeypatch):
 @pytest.mark.parametrize(("branch", "exists"), [("data", True), ("not yet; exit 1", False)])
 def test_the_actions_scripts_fetch_the_history_and_run_the_bot(github, action, tmp_path, branch, exists):
     github.run("fix").job("build", "failure", log(NETWORK))
-    action(
-        {"token": os.environ["GITHUB_TOKEN"], "history-branch": branch, "pull-request": "7", "rerun": "true"}
-    )
+    action({"history-branch": branch, "rerun": "true", "wait": "0"})
     assert (tmp_path / "qtest-history").exists() == exists
     assert sections(github.comments[0]["body"]) == {"Infrastructure": 1}
     assert github.reruns == [["build"]]
 
 
-def test_the_documented_workflow_asks_for_no_more_than_ours_without_reruns():
+def test_the_action_reads_a_history_from_a_database(github, bot, action, tmp_path):
+    for branch in ("main", "fix"):
+        github.run(branch).job(*BROKEN)
+    database = f"sqlite:///{tmp_path}/history.db"
+    record_trunk(bot, tmp_path, database)
+    del github.runs[0]
+    action({"history": database})
+    assert sections(github.comments[0]["body"]) == {"Broken on trunk": 1}
+
+
+def test_the_documented_workflow_is_ours_and_its_permissions_suffice(github, pull, comment):
     [example] = map(yaml.safe_load, blocks(PAGE, "yaml"))
-    assert example["permissions"] == WORKFLOW["permissions"] | {"actions": "read"}
+    assert example[TRIGGERS].keys() == WORKFLOW[TRIGGERS].keys() - {"workflow_dispatch"}
+    assert example["permissions"] == WORKFLOW["permissions"]
+    assert example["jobs"]["comment"]["steps"][0]["with"] == {"rerun": True}
+    github.permissions = example["permissions"]
+    github.trunk_files["qtest.toml"] = "[bot]\nstatus = true"
+    github.run("fix").job(
+        "build", "failure", steps={}, annotation="The runner lost communication with the server."
+    )
+    assert "could not" not in comment("--rerun").lower()
+    assert (len(github.reruns), len(github.statuses)) == (1, 1)
 
 
 def test_the_documented_command_works(github, pull, bot):

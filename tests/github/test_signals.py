@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.github.scenes import MYPY, NETWORK, WRONG, log
+from tests.github.scenes import BROKEN, MYPY, NETWORK, WHOLE, WRONG, log
 from tests.github.world import junit, sha
 
 
@@ -36,6 +36,18 @@ def test_opting_out_of_the_comment_leaves_merge_rules_their_status(github, bot):
     github.run("fix").job("build")
     bot()
     assert [status["state"] for _, status in github.statuses] == ["success"]
+    assert not github.comments
+
+
+@pytest.mark.parametrize(("on_trunk", "state"), [(BROKEN, "success"), (WHOLE, "failure")])
+def test_a_merge_queues_commit_gets_the_status_and_the_comment_is_left_alone(github, bot, on_trunk, state):
+    github.run("fix").job(*WHOLE)
+    github.commit("later", "main")
+    github.run("main").job(*on_trunk)
+    queue = github.enqueue(7)
+    github.run(queue, "merge_group").job(*BROKEN)
+    bot(target=["--sha", sha(queue)])
+    assert [(commit, status["state"]) for commit, status in github.statuses] == [(sha(queue), state)]
     assert not github.comments
 
 

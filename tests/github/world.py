@@ -50,8 +50,9 @@ class WorkflowRun:
     jobs: list = field(default_factory=list)
     artifacts: list = field(default_factory=list)
 
-    def job(self, name, conclusion="success", log=None, report=None, steps=("Run tests",)):
-        """Jobs of one attempt run at the same time. ``report`` is uploaded as ``junit-NAME``."""
+    def job(self, name, conclusion="success", log=None, report=None, steps=None, annotation=None, start=1):
+        """It takes 8 minutes from minute ``start``. ``report`` is uploaded as ``junit-NAME``."""
+        steps = {"Run tests": conclusion} if steps is None else steps
         number = next(self.world.ids)
         job = {
             "id": number,
@@ -60,12 +61,18 @@ class WorkflowRun:
             "name": name,
             "status": "completed" if conclusion else "in_progress",
             "conclusion": conclusion,
-            "started_at": self._moment(1),
-            "completed_at": self._moment(9) if conclusion else None,
+            "started_at": self._moment(start),
+            "completed_at": self._moment(start + 8) if conclusion else None,
             "html_url": f"{self.fields['html_url']}/job/{number}",
             "check_run_url": f"https://github.example/check-runs/{number}",
-            "steps": [{"name": step, "status": "completed", "conclusion": conclusion} for step in steps],
+            "steps": [
+                {"name": step, "status": "completed", "conclusion": end} for step, end in steps.items()
+            ],
         }
+        # The job that was listed as running is the same one when it has ended.
+        self.jobs[:] = [each for each in self.jobs if each["name"] != name or each["conclusion"]]
+        if annotation:
+            self.world.annotations[number] = [{"annotation_level": "failure", "message": annotation}]
         self.jobs.append(job)
         if log is not None:
             self.world.blobs[number] = log.encode()
@@ -95,6 +102,11 @@ class WorkflowRun:
                     job | {"id": next(self.world.ids), "run_attempt": self.fields["run_attempt"]}
                 )
 
+    def rerun_all(self):
+        """This drops the artifacts of the earlier attempts."""
+        self.next_attempt(*(job["name"] for job in self.jobs))
+        self.artifacts.clear()
+
     def _moment(self, minutes):
         return self.fields["run_started_at"] + timedelta(minutes=minutes)
 
@@ -106,11 +118,13 @@ class World:
         self.commits = {}
         self.branches = {}
         self.trunk_files = {}
+        """The same on all of trunk's commits."""
         self.pulls = {}
         self.pull_files = {}
         self.runs = []
         self.blobs = {}
         self.check_runs = []
+        self.annotations = {}
         self.statuses = []
         self.issues = []
         self.comments = []
@@ -124,27 +138,65 @@ class World:
         self.now += timedelta(hours=1)
         return self.now
 
-    def commit(self, name, branch, start="main", files=()):
-        parent = self.branches.get(branch) or self.branches.get(start)
-        self.commits[sha(name)] = {"parent": parent, "date": self.tick(), "files": files}
+    def commit(self, name, branch, start="main", files=(), merges=None, date=None):
+        parents = [self.branches.get(branch) or self.branches.get(start), self.branches.get(merges)]
+        self.commits[sha(name)] = {
+            "parents": [*filter(None, parents)],
+            "date": date or self.tick(),
+            "files": files,
+        }
         self.branches[branch] = sha(name)
         return sha(name)
 
     def ancestry(self, reference):
-        commit = self.branches.get(reference, reference)
-        while commit:
-            yield commit
-            commit = self.commits[commit]["parent"]
+        """Newest first, with the commits that were merged in."""
+        reached = {self.branches.get(reference, reference)}
+        for commit in reversed(self.commits):
+            if commit in reached:
+                reached.update(self.commits[commit]["parents"])
+                yield commit
 
-    def pull(self, number, branch, target="main", repository=REPOSITORY, labels=(), files=("quant/ops.py",)):
+    def test_merge(self, number):
+        """Merges a pull request with its target as that is now, and leaves ``base.sha`` as it was."""
+        pull, name = self.pulls[number], f"merge {next(self.ids)}"
+        pull["merge_commit_sha"] = self.commit(name, name, pull["base"]["ref"], merges=pull["head"]["ref"])
+
+    def enqueue(self, number):
+        """Returns the branch on which the merge queue tests the pull request."""
+        pull = self.pulls[number]
+        branch = f"gh-readonly-queue/{pull['base']['ref']}/pr-{number}-{self.branches[pull['base']['ref']]}"
+        self.commit(branch, branch, pull["base"]["ref"], merges=pull["head"]["ref"])
+        return branch
+
+    def check_run(self, name, conclusion, app="github-actions", annotations=(), **output):
+        """On the tip of the branch ``fix``."""
+        number = next(self.ids)
+        self.annotations[number] = [{"annotation_level": "failure", "title": each} for each in annotations]
+        fields = {"name": name, "conclusion": conclusion, "app": {"slug": app}, "output": output}
+        self.check_runs.append({"id": number, "head_sha": self.branches["fix"], **fields})
+        return self.check_runs[-1]
+
+    def pull(
+        self,
+        number,
+        branch,
+        target="main",
+        repository=REPOSITORY,
+        labels=(),
+        files=("quant/ops.py",),
+        **fields,
+    ):
         """Opens a pull request for the branch as it is now, or moves it there."""
         self.pulls[number] = {
             "number": number,
             "state": "open",
+            "title": "Fix the scale",
+            "updated_at": self.now,
+            "mergeable": True,
             "labels": [{"name": label} for label in labels],
             "head": {"ref": branch, "sha": self.branches[branch], "repo": {"full_name": repository}},
             "base": {"ref": target, "sha": self.branches[target], "repo": {"full_name": REPOSITORY}},
-        }
+        } | fields
         self.pull_files[number] = [{"filename": name} for name in files]
 
     def run(self, branch, event=None, workflow="ci", repository=REPOSITORY, **fields):
@@ -159,6 +211,7 @@ class World:
             "head_sha": self.branches[branch],
             "head_branch": branch,
             "head_repository": {"full_name": repository},
+            "display_title": "Fix the scale",
             "run_attempt": 1,
             "status": "queued",
             "conclusion": None,

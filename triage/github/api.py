@@ -6,6 +6,7 @@ from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import quote
 
 import msgspec
 
@@ -35,11 +36,12 @@ class Api:
                 return None
             raise
 
-    def trunk_file(self, name: str) -> bytes | None:
-        """A file of the default branch, if it is there."""
-        query = {"ref": self.repository.default_branch}
+    def file(self, name: str, ref: str) -> bytes | None:
+        """A file of a branch or commit, if it is there."""
         try:
-            file = self.client.get(f"{self._root}/contents/{name}", models.Content, "contents", query)
+            file = self.client.get(
+                f"{self._root}/contents/{quote(name)}", models.Content, "contents", {"ref": ref}
+            )
         except ApiError as error:
             if error.status == 404:
                 return None
@@ -52,6 +54,9 @@ class Api:
         path = f"{self._root}/compare/{base}...{head}"
         return self.client.get(path, models.Comparison, "contents", {"per_page": 1})
 
+    def commit(self, sha: str) -> models.Commit:
+        return self.client.get(f"{self._root}/commits/{sha}", models.Commit, "contents")
+
     def commits(self, newest: str) -> list[models.Commit]:
         query: Query = {"sha": newest, "per_page": 100}
         return self.client.get(f"{self._root}/commits", list[models.Commit], "contents", query)
@@ -59,8 +64,8 @@ class Api:
     def pull(self, number: int) -> models.Pull:
         return self.client.get(f"{self._root}/pulls/{number}", models.Pull, "pull-requests")
 
-    def open_pulls(self, **query: str) -> Iterator[models.Pull]:
-        return self._list("/pulls", models.Pull, "pull-requests", {"state": "open", **query})
+    def pulls(self, state: str, **query: str) -> Iterator[models.Pull]:
+        return self._list("/pulls", models.Pull, "pull-requests", {"state": state, **query})
 
     def files(self, pull: int) -> Iterator[models.File]:
         return self._list(f"/pulls/{pull}/files", models.File, "pull-requests")
@@ -93,6 +98,9 @@ class Api:
 
     def check_runs(self, commit: str) -> list[models.CheckRun]:
         return self._wrapped(f"/commits/{commit}/check-runs", "check_runs", models.CheckRun, "checks")
+
+    def annotations(self, check_run: int) -> list[models.Annotation]:
+        return list(self._list(f"/check-runs/{check_run}/annotations", models.Annotation, "checks"))
 
     def create_check_run(self, fields: Mapping[str, object]) -> None:
         self.client.write("POST", f"{self._root}/check-runs", "checks", fields)

@@ -1,105 +1,126 @@
-"""One visit of the bot: from a commit to a current comment on each of its pull requests."""
+"""Decides which changes an occasion concerns, and visits them until their verdicts stand."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from datetime import timedelta
+from functools import partial
+from itertools import islice
 
-from qtest.triage.assess import assess
-from qtest.triage.github.api import Api
-from qtest.triage.github.comment import Draft, Thread
+from qtest.triage.github.changes import Change, change_of, find_changes
 from qtest.triage.github.errors import ApiError
-from qtest.triage.github.evidence import Evidence, gather
 from qtest.triage.github.models import Pull, WorkflowRun
-from qtest.triage.github.project import Project
-from qtest.triage.github.pulls import describe, find_pulls
-from qtest.triage.github.reruns import rerun
-from qtest.triage.github.signals import publish_annotations, publish_status
-from qtest.triage.history import History
-from qtest.triage.model.report import Report
-from qtest.triage.render.markdown_text import code, link, prose
+from qtest.triage.github.publishing.signals import publish_annotations, publish_status, published_status
+from qtest.triage.github.visit import Visit, Visitor
+from qtest.triage.model.report import Status
+from qtest.triage.text import clean
 from qtest.triage.wording import short
 
+RECENT_PULLS = 50
+RECENT_DAYS = 3
+"""Counted back from the last update to any pull request."""
+RESERVED_REQUESTS = 400
+"""A round of the recent pull requests leaves these to the visits that events ask for."""
+_MAX_OVERTAKEN = 3
 
-@dataclass(frozen=True)
-class Visit:
-    outcome: str
-    """A sentence for the bot's own log."""
-    draft: Draft | None = None
 
-
-@dataclass(frozen=True)
 class Bot:
-    api: Api
-    project: Project
-    history: History
-    folder: Path
-    """Where the run folders go, under the number of their pull request."""
-    dry_run: bool = False
-    rerun: bool = False
-    login: str | None = None
+    def __init__(self, visitor: Visitor, wait_seconds: float = 0) -> None:
+        """``wait_seconds`` is how long to stay, in all, for reruns that the bot has started."""
+        self._visitor = visitor
+        self._api = visitor.api
+        self._settings = visitor.project.settings
+        self._wait_seconds = wait_seconds
 
     def visit_commit(self, commit: str) -> Iterator[Visit]:
-        runs = self.api.workflow_runs(commit)
-        pulls = find_pulls(self.api, commit, runs)
-        if not pulls:
-            yield Visit(f"No open pull request has {short(commit)} as its head.")
-        for pull in pulls:
-            yield self._visit(pull, runs)
+        """A commit of trunk's concerns the pull requests whose verdicts wait."""
+        runs = self._api.workflow_runs(commit)
+        if changes := find_changes(self._api, commit, runs):
+            yield from self._follow(changes)
+            return
+        yield Visit(f"No open pull request has {short(commit)} as its head.")
+        repository = self._api.repository
+        if branches := {
+            run.head_branch
+            for run in runs
+            if run.event == "push" and run.is_of(repository, run.head_branch or "")
+        }:
+            is_default = repository.default_branch in branches  # A stack rests on it, whatever its target.
+            pulls = [pull for pull in self._recent_pulls() if is_default or pull.base.ref in branches]
+            yield from self._visit_unfinished(pulls, also_unvisited=False)
 
     def visit_pull(self, number: int) -> Iterator[Visit]:
-        pull = self.api.pull(number)
-        yield self._visit(pull, self.api.workflow_runs(pull.head.sha))
+        yield from self._follow(self._changes_of(self._api.pull(number)))
 
-    def _visit(self, pull: Pull, runs: Sequence[WorkflowRun]) -> Visit:
-        settings = self.project.settings
-        name = f"Pull request {pull.number}"
-        # Merge rules may require the status, so opting out of the comment does not withhold it.
-        opted_out = pull.has_label(settings.opt_out_label)
-        if opted_out and not settings.status:
-            return Visit(f"{name} has opted out.")
-        evidence = gather(
-            self.api, describe(self.api, pull, runs), self.project, self.folder / str(pull.number)
-        )
-        report = self._assess(evidence)
-        banners = self._incidents()
-        if self.dry_run:
-            return Visit(
-                f"{name}: {report.status}; nothing was written.", Draft.of(report, banners, settings)
+    def visit_recent(self) -> Iterator[Visit]:
+        """Makes up for the events that never come, or whose visit failed."""
+        yield from self._visit_unfinished(self._recent_pulls(), also_unvisited=True)
+
+    def _recent_pulls(self) -> list[Pull]:
+        pulls = list(islice(self._api.pulls("open", sort="updated", direction="desc"), RECENT_PULLS))
+        times = [pull.updated_at for pull in pulls if pull.updated_at]
+        return [
+            pull
+            for pull in pulls
+            if not pull.updated_at or max(times) - pull.updated_at <= timedelta(days=RECENT_DAYS)
+        ]
+
+    def _visit_unfinished(self, pulls: Sequence[Pull], *, also_unvisited: bool) -> Iterator[Visit]:
+        """One that cannot be visited keeps no other from its verdict."""
+        errors = []
+        for pull in pulls:
+            if self._api.client.requests_left < RESERVED_REQUESTS:
+                yield Visit("Too few requests are left this hour to visit further pull requests.")
+                break
+            try:
+                if self._is_unfinished(pull, also_unvisited=also_unvisited):
+                    yield from self._visit_all(self._changes_of(self._api.pull(pull.number)))
+            except ApiError as error:
+                errors.append(clean(f"pull request {pull.number}: {error}"))
+        if errors:
+            raise ApiError("\n".join(errors))
+
+    def _is_unfinished(self, pull: Pull, *, also_unvisited: bool) -> bool:
+        if pull.has_label(self._settings.opt_out_label):
+            return self._settings.status and (
+                published_status(self._api, pull.head.sha, self._settings.check_name) is not Status.PASS
             )
+        state = self._visitor.thread(pull.number).state
+        return state.final is None if state.commit == pull.head.sha else also_unvisited
 
-        if self.api.pull(pull.number).head.sha != pull.head.sha:
-            return Visit(f"{name} has a newer commit by now; nothing was written.")
-        if opted_out:
-            publish_status(self.api, report, settings.check_name, None)
-            return Visit(f"{name} has opted out; its status is {report.status}.")
-        if self.rerun or pull.has_label(settings.rerun_label):
-            banners += rerun(self.api, report, evidence.inventory, settings.max_reruns)
-        draft = Draft.of(report, banners, settings)
-        return Visit(f"{name}: {report.status}; comment {self._publish(pull, report, draft)}.", draft)
+    def _changes_of(self, pull: Pull) -> list[Change]:
+        """With the other pull requests of its head, if they share a status."""
+        runs = self._api.workflow_runs(pull.head.sha)
+        others = find_changes(self._api, pull.head.sha, runs) if self._settings.status else []
+        return [change_of(pull, runs), *(other for other in others if other.pull.number != pull.number)]
 
-    def _assess(self, evidence: Evidence) -> Report:
-        return assess(
-            evidence.head,
-            history=self.history,
-            trunk=evidence.trunk,
-            config=self.project.config,
-            quarantine=self.project.quarantine,
-            expect_tests=False,
-        )
+    def _follow(self, changes: Sequence[Change]) -> Iterator[Visit]:
+        """The end of a rerun that a workflow's token started brings no event, so the bot stays for it."""
+        seconds: float | None = self._wait_seconds
+        commit, overtaken = changes[0].commit, 0
+        while changes and seconds is not None:
+            visits = self._visit_all(changes)
+            yield from visits
+            if any(visit.was_overtaken for visit in visits) and overtaken < _MAX_OVERTAKEN:
+                overtaken += 1
+            elif started := [run for visit in visits for run in visit.reruns]:
+                seconds = self._api.client.poll(partial(self._have_ended, commit, started), seconds)
+            else:
+                return
+            if seconds is not None:
+                changes = find_changes(self._api, commit, self._api.workflow_runs(commit))
 
-    def _incidents(self) -> list[str]:
-        try:
-            issues = list(self.api.open_issues(self.project.settings.incident_label))
-        except ApiError as error:
-            issues_are_off = error.is_gone
-            return [] if issues_are_off else [f"Open incidents could not be listed: {prose(str(error))}"]
-        return [f"Open CI incident: {link(code(issue.title), issue.html_url)}" for issue in issues]
+    def _have_ended(self, commit: str, started: Sequence[WorkflowRun]) -> bool:
+        attempts = {run.id: run.run_attempt for run in started}
+        runs = (run for run in self._api.workflow_runs(commit) if run.id in attempts)
+        return all(run.status == "completed" and run.run_attempt > attempts[run.id] for run in runs)
 
-    def _publish(self, pull: Pull, report: Report, draft: Draft) -> str:
-        settings = self.project.settings
-        comment, outcome = Thread(self.api, pull.number, self.login).publish(draft)
-        if settings.status:
-            publish_status(self.api, report, settings.check_name, comment.html_url or None)
-        if settings.annotations:
-            publish_annotations(self.api, report, settings.check_name)
-        return outcome
+    def _visit_all(self, changes: Sequence[Change]) -> list[Visit]:
+        """A commit has one status, however many pull requests have it as their head. The worst sets it."""
+        visits = [self._visitor.visit(change, is_alone=len(changes) == 1) for change in changes]
+        judged = [(visit.report, visit.comment_url) for visit in visits if visit.report]
+        if judged and not any(visit.was_overtaken for visit in visits):
+            report, url = max(judged, key=lambda each: list(Status).index(each[0].status))
+            if self._settings.status:
+                publish_status(self._api, report, self._settings.check_name, url)
+            if self._settings.annotations:
+                publish_annotations(self._api, report, self._settings.check_name)
+        return visits

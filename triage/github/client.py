@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 import requests
 
 from qtest.triage.errors import InputError
-from qtest.triage.github.errors import ApiError, NoAnswer, RateLimited
+from qtest.triage.github.errors import ApiError, NoAnswer, RateLimited, TooLarge
 from qtest.triage.github.replies import decode, rate_limit_wait, refusal
 from qtest.triage.text import clean
 
@@ -22,6 +22,8 @@ TIMEOUT_SECONDS = 30.0
 MAX_WAIT_SECONDS = 15 * 60
 MAX_PAGES = 300
 _WRITE_INTERVAL_SECONDS = 1.0
+_FIRST_POLL_SECONDS = 4
+_LONGEST_POLL_SECONDS = 120
 
 T = TypeVar("T")
 Query = Mapping[str, str | int]
@@ -56,6 +58,8 @@ class Client:
         if not re.fullmatch(r"[!-~]+", token):
             raise InputError("the token holds spaces or characters that no token has")
         self._api_url = api_url.rstrip("/")
+        self.requests_left = math.inf
+        """Of this hour's limit, as GitHub last said."""
         self._last_write = -math.inf
         self._waited = 0.0
         self._session = _Session(token)
@@ -94,7 +98,7 @@ class Client:
                 for chunk in reply.iter_content(2**16):
                     file.write(chunk)
                     if file.tell() > limit:
-                        raise ApiError(f"larger than the limit of {limit:,} bytes")
+                        raise TooLarge(f"larger than the limit of {limit:,} bytes")
 
         try:
             self._send("GET", self._api_url + path, needs, save)
@@ -113,6 +117,17 @@ class Client:
     def back_off(self, tries_made: int) -> None:
         sleep(2 ** (tries_made - 1))
 
+    def poll(self, is_done: Callable[[], bool], seconds: float) -> float | None:
+        """Ask ever less often. Returns what is left of ``seconds``, or ``None`` if they were not enough."""
+        interval = _FIRST_POLL_SECONDS
+        while seconds >= interval:
+            sleep(interval)
+            seconds -= interval
+            if is_done():
+                return seconds
+            interval = min(2 * interval, _LONGEST_POLL_SECONDS)
+        return None
+
     def _send(
         self,
         method: str,
@@ -129,6 +144,7 @@ class Client:
                 with self._session.request(
                     method, url, params=query, json=body, timeout=TIMEOUT_SECONDS, stream=True
                 ) as reply:
+                    self._note_limit(reply)
                     if reply.ok:
                         return read(reply)
                     if (wait := rate_limit_wait(reply, tries_made)) is not None:
@@ -137,7 +153,9 @@ class Client:
                     if reply.status_code < 500 and self._is_api(reply.url):
                         raise refusal(reply, action, needs)
                     if reply.status_code < 500:
-                        raise ApiError(f"{action}: the storage host answered {reply.status_code}")
+                        raise ApiError(
+                            f"{action}: the storage host answered {reply.status_code}", reply.status_code
+                        )
                     trouble = f"status {reply.status_code}"
             except requests.RequestException as error:
                 # Its text would show the signed address of a download.
@@ -146,6 +164,12 @@ class Client:
                 break
             self.back_off(tries_made)
         raise NoAnswer(f"{action}: no answer from {urlsplit(url).netloc} ({trouble})")
+
+    def _note_limit(self, reply: requests.Response) -> None:
+        """After a redirect, the first reply is the API's."""
+        left = next(iter(reply.history), reply).headers.get("X-RateLimit-Remaining", "")
+        if left.isdecimal():
+            self.requests_left = int(left)
 
     def _sit_out(self, wait: float, tries_made: int) -> None:
         self._waited += wait

@@ -19,5 +19,13 @@ class NoAnswer(ApiError):
     """The connection or the server failed, so a write may or may not have happened."""
 
 
+class TooLarge(ApiError):
+    """A file is beyond a limit, and stays so however often it is asked for."""
+
+
+class Damaged(ApiError):
+    """An artifact arrived, and cannot be used."""
+
+
 class RateLimited(InputError):
     """No ``ApiError``, because carrying on would publish a verdict on half the evidence."""

@@ -1,6 +1,7 @@
 """The parts of GitHub's replies that the bot reads. Other fields are ignored."""
 
 from datetime import datetime
+from pathlib import PurePosixPath
 
 from msgspec import Struct
 
@@ -30,7 +31,18 @@ class Pull(Struct, frozen=True):
     head: Branch
     base: Branch
     state: str = "open"
+    title: str = ""
     labels: tuple[Label, ...] = ()
+    updated_at: datetime | None = None
+    merge_commit_sha: str | None = None
+    """The newest test merge, which may be newer than the one that a run tested."""
+    mergeable: bool | None = None
+    """Not in lists, and ``None`` while GitHub works it out."""
+    mergeable_state: str = ""
+
+    @property
+    def conflicts(self) -> bool:
+        return self.mergeable is False or self.mergeable_state == "dirty"
 
     def has_label(self, name: str) -> bool:
         return any(label.name.casefold() == name.casefold() for label in self.labels)
@@ -85,10 +97,20 @@ class WorkflowRun(Struct, frozen=True):
     created_at: datetime
     html_url: str = ""
     name: str | None = None
+    display_title: str = ""
     path: str = ""
     run_attempt: int = 1
     head_branch: str | None = None
     head_repository: Repository | None = None
+
+    @property
+    def workflow(self) -> str:
+        """The name of its file."""
+        return PurePosixPath(self.path).stem or str(self.workflow_id)
+
+    @property
+    def is_for_pull(self) -> bool:
+        return self.event.startswith("pull_request")
 
     def is_of(self, repository: Repository | None, branch: str) -> bool:
         """The branch's name is not enough: a fork can have one of the same name."""
@@ -112,6 +134,20 @@ class WorkflowJob(Struct, frozen=True):
     completed_at: datetime | None = None
     steps: tuple[Step, ...] = ()
 
+    @property
+    def check_run(self) -> int:
+        """The id of the check run that Actions makes for each job."""
+        ending = self.check_run_url.rpartition("/")[2]
+        return int(ending) if ending.isdecimal() else self.id
+
+    @property
+    def seconds(self) -> float:
+        return (
+            (self.completed_at - self.started_at).total_seconds()
+            if self.started_at and self.completed_at
+            else 0
+        )
+
 
 class Artifact(Struct, frozen=True):
     id: int
@@ -126,6 +162,17 @@ class App(Struct, frozen=True):
     slug: str = ""
 
 
+class Output(Struct, frozen=True):
+    title: str | None = None
+    summary: str | None = None
+
+
+class Annotation(Struct, frozen=True):
+    annotation_level: str | None = None
+    title: str | None = None
+    message: str | None = None
+
+
 class CheckRun(Struct, frozen=True):
     id: int
     name: str
@@ -134,6 +181,7 @@ class CheckRun(Struct, frozen=True):
     details_url: str | None = None
     external_id: str | None = None
     app: App | None = None
+    output: Output = Output()
 
 
 class CommitStatus(Struct, frozen=True):

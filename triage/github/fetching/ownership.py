@@ -3,9 +3,10 @@
 import re
 from collections.abc import Callable, Sequence
 from datetime import timedelta
+from functools import cache
 from itertools import pairwise
 
-from qtest.triage.github.checks import Check
+from qtest.triage.github.checks.check import Check
 from qtest.triage.github.models import Artifact, WorkflowJob
 
 ATTEMPT = re.compile(r"[-_. ]*attempt[-_. ]?(\d{1,3})", re.IGNORECASE)
@@ -31,7 +32,7 @@ def possible_owners(artifact: Artifact, checks: Sequence[Check], claimed_job: st
     fits = [
         (tuple(clue(check.job) for clue in clues), check)
         for check in checks
-        if check.job and check.conclusion != "skipped" and _had_started(check.job, artifact)
+        if check.job and _had_started(check.job, artifact)
     ]
     best = max((fit for fit, _ in fits), default=None)
     return list({check.key: check for fit, check in fits if fit == best}.values())
@@ -49,11 +50,12 @@ def _was_running(job: WorkflowJob, artifact: Artifact) -> bool:
     )
 
 
-def _words(name: str) -> list[str]:
-    return _WORD.findall(name.lower())
+@cache
+def _words(name: str) -> tuple[str, ...]:
+    return tuple(_WORD.findall(name.lower()))
 
 
-def _likeness(artifact: list[str], job: list[str]) -> tuple[int, int, bool]:
+def _likeness(artifact: Sequence[str], job: Sequence[str]) -> tuple[int, int, bool]:
     """Shared words, then shared neighbours, which tell shard 1 of 2 from shard 2 of 2."""
     return (
         len(set(artifact) & set(job)),

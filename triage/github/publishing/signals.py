@@ -8,7 +8,7 @@ import msgspec
 
 from qtest.triage.github.api import Api
 from qtest.triage.github.models import CommitStatus
-from qtest.triage.model.ids import bare_name
+from qtest.triage.model.ids import bare_name, file_of
 from qtest.triage.model.report import Failure, Report, Status
 from qtest.triage.render.phrases import TITLES, headline, totals
 from qtest.triage.text import clean
@@ -26,6 +26,11 @@ def publish_status(api: Api, report: Report, name: str, url: str | None) -> None
     status = CommitStatus(name, _STATES[report.status], headline(report)[:_DESCRIPTION_LIMIT], url)
     if status not in api.statuses(report.run.commit):
         api.create_status(report.run.commit, status)
+
+
+def published_status(api: Api, commit: str, name: str) -> Status | None:
+    states = {each.state for each in api.statuses(commit) if each.context.casefold() == name.casefold()}
+    return next((status for status, state in _STATES.items() if state in states), None)
 
 
 def publish_annotations(api: Api, report: Report, name: str) -> None:
@@ -53,7 +58,7 @@ def publish_annotations(api: Api, report: Report, name: str) -> None:
 
 def _place(failure: Failure, changed_files: tuple[str, ...]) -> tuple[str, int] | None:
     """The innermost line that the failure names in a changed file or in its test's file."""
-    test_file = (failure.test or "").partition("::")[0]
+    test_file = file_of(failure.test or "")
     known = {*changed_files, test_file}
     texts = [error.detail for attempt in failure.tries[:1] for error in attempt.errors]
     texts.append(failure.finding.text if failure.finding else "")

@@ -9,7 +9,7 @@ from qtest.triage.github.client import TRIES
 from qtest.triage.github.errors import ApiError, NoAnswer
 from qtest.triage.github.models import Comment
 from qtest.triage.github.settings import Settings
-from qtest.triage.model.report import Report
+from qtest.triage.model.report import Report, Status
 from qtest.triage.render import markdown
 from qtest.triage.render.markdown_text import code
 from qtest.triage.wording import count
@@ -17,8 +17,23 @@ from qtest.triage.wording import count
 WORKFLOW_LOGIN = "github-actions[bot]"
 
 # Only at the very end, where no text from a log or a test can stand.
-_MARKER = re.compile(r"<!-- qtest-bot revisions=(\d{1,9}) -->\s*\Z")
+_MARKER = re.compile(
+    r"(?:<!-- qtest-state commit=(?P<commit>\w+) "
+    r"(?:waiting|status=(?P<status>pass|fail) seen=(?P<seen>\w*)) -->\s*)?"
+    r"<!-- qtest-bot revisions=(?P<revisions>\d{1,9}) -->\s*\Z"
+)
 _FOOTER_BYTES = 1000
+
+
+@dataclass(frozen=True)
+class State:
+    """What a visit leaves in the comment for the next one, which starts on a new machine."""
+
+    commit: str = ""
+    final: Status | None = None
+    """``None`` while the verdict waits for something."""
+    fingerprint: str = ""
+    """Of all that a large change's final verdict rests on."""
 
 
 @dataclass(frozen=True)
@@ -27,37 +42,54 @@ class Draft:
 
     text: str
     opt_out_label: str
+    state: State
 
     @classmethod
-    def of(cls, report: Report, banners: Sequence[str], settings: Settings) -> "Draft":
+    def of(cls, report: Report, banners: Sequence[str], settings: Settings, state: State) -> "Draft":
         limit = markdown.COMMENT_BYTES - _FOOTER_BYTES
-        return cls(markdown.render(report, banners=banners, limit=limit), settings.opt_out_label)
+        return cls(markdown.render(report, banners=banners, limit=limit), settings.opt_out_label, state)
 
     def body(self, revisions: int = 0) -> str:
+        state = self.state
+        standing = f"status={state.final} seen={state.fingerprint}" if state.final else "waiting"
         return (
             f"{self.text}\n---\n<sub>qtest keeps this comment current and has revised it "
             f"{count(revisions, 'time')}. The label {code(self.opt_out_label, 50)} opts out.</sub>\n\n"
-            f"<!-- qtest-bot revisions={revisions} -->"
+            f"<!-- qtest-state commit={state.commit} {standing} -->\n<!-- qtest-bot revisions={revisions} -->"
         )
 
 
 class Thread:
     """The comments of one pull request. The bot's are those with both its marker and its login."""
 
-    def __init__(self, api: Api, pull: int, login: str | None) -> None:
+    def __init__(self, api: Api, pull: int, login: str) -> None:
         self._api = api
         self._pull = pull
-        self._login = login or api.login() or WORKFLOW_LOGIN
+        self._login = login
+        self._existing = self._own()
+
+    @property
+    def state(self) -> State:
+        marker = _MARKER.search(self._existing[0].body) if self._existing else None
+        if not marker or not marker["commit"]:
+            return State()
+        return State(
+            marker["commit"], Status(marker["status"]) if marker["status"] else None, marker["seen"] or ""
+        )
+
+    def was_revised(self) -> bool:
+        """Looks again: another visit may have written meanwhile, and have seen more than this one."""
+        before, self._existing = self._existing, self._own()
+        return before != self._existing
 
     def publish(self, draft: Draft) -> tuple[Comment, str]:
         """Returns the comment, and whether it was ``created``, ``updated`` or ``unchanged``."""
-        existing = self._own()
-        comment, *duplicates = existing or self._create(draft.body())
+        comment, *duplicates = self._existing or self._create(draft.body())
         for duplicate in duplicates:
             self._delete(duplicate)
         revisions = _revisions(comment) or 0
         if comment.body.split() == draft.body(revisions).split():
-            return comment, "unchanged" if existing else "created"
+            return comment, "unchanged" if self._existing else "created"
         self._api.edit_comment(comment.id, draft.body(revisions + 1))
         return comment, "updated"
 
@@ -94,4 +126,4 @@ class Thread:
 
 def _revisions(comment: Comment) -> int | None:
     marker = _MARKER.search(comment.body)
-    return int(marker[1]) if marker else None
+    return int(marker["revisions"]) if marker else None

@@ -1,0 +1,1 @@
+"""What checked a commit, as far as the listings of GitHub tell."""

@@ -1,0 +1,1 @@
+"""Logs and artifacts, from their download to the jobs of a run folder."""

@@ -106,14 +106,14 @@ class Defect:
 
     def is_in_release(self, version: str) -> bool:
         """Whether the record names this release of its project, such as ``2.14.1+cpu``, as affected."""
-        is_fixed = self.fixed_in is not None and _release(self.fixed_in) <= _release(version)
+        is_fixed = self.fixed_in is not None and release_number(self.fixed_in) <= release_number(version)
         return not is_fixed and not self.starts_after(version)
 
     def starts_after(self, version: str) -> bool:
-        return _release(self.since) > _release(version)
+        return release_number(self.since) > release_number(version)
 
 
-def _release(version: str) -> tuple[int, ...]:
+def release_number(version: str) -> tuple[int, ...]:
     return tuple(int(part) for part in re.findall(r"\d+", version)[:2])
 
 

@@ -1,5 +1,6 @@
 """What the replays of one defect on all its backends add up to."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from qtest.defects.record import Defect
@@ -33,5 +34,6 @@ class Survey:
         return [backend for backend, finding in self.findings.items() if finding.status is status]
 
 
-def survey(defect: Defect) -> Survey:
-    return Survey(defect, {backend: replay(defect, backend) for backend in defect.backends})
+def survey(defect: Defect, backends: Sequence[str] = ()) -> Survey:
+    """On these of its backends, or on all."""
+    return Survey(defect, {backend: replay(defect, backend) for backend in backends or defect.backends})

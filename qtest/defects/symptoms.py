@@ -2,6 +2,7 @@
 
 import math
 import re
+import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from qtest.defects.isolation import Crashed, origin_of
 
 # What torch raises to refuse an input. Anything else, such as a NameError, is a mistake in the test.
 REFUSALS = (RuntimeError, ValueError, TypeError, IndexError)
+TORCHS_MODULES = r"(torch|torchao)\.(?!testing\b)"
 
 
 class Accepted(AssertionError):
@@ -27,9 +29,7 @@ def is_refusal(error: Exception) -> bool:
 
 def _is_torchs_assertion(error: Exception) -> bool:
     """Torch and torchao refuse input with ``assert`` too, which says nothing about a result."""
-    return isinstance(error, AssertionError) and bool(
-        re.match(r"(torch|torchao)\.(?!testing\b)", origin_of(error).module)
-    )
+    return isinstance(error, AssertionError) and bool(re.match(TORCHS_MODULES, origin_of(error).module))
 
 
 @contextmanager
@@ -37,8 +37,11 @@ def must_refuse(invalid: bool = True) -> Iterator[None]:
     """Requires the block to raise if its input is ``invalid``, and to succeed if not."""
     try:
         yield
-    except Exception as error:
-        if not (invalid and is_refusal(error)):
+    except (*REFUSALS, AssertionError) as error:
+        # An assertion is a refusal only if torch or torchao made it.
+        *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+        by_torch = re.match(TORCHS_MODULES, frame.f_globals.get("__name__", ""))
+        if not invalid or (isinstance(error, AssertionError) and not by_torch):
             raise
     else:
         if invalid:

@@ -1,4 +1,4 @@
-"""Writes a function out as source that stands alone, with all that it uses of qtest and of its own package."""
+"""Writes a function as source that stands alone, with what it uses of qtest and of its own package."""
 
 import ast
 import copy
@@ -23,7 +23,7 @@ Binding = Imported | ast.stmt
 
 
 def standalone(function: Callable[..., object]) -> tuple[list[str], list[str]]:
-    """The import statements and the definitions, which end with the function, under its name and undecorated."""
+    """The imports and the definitions. The last is the function, under its name and undecorated."""
     inliner = _Inliner(function.__module__, function.__name__)
     inliner.define(function.__module__, function.__name__)
     return sorted(inliner.imports, key=lambda line: (line.startswith("from"), line)), inliner.definitions
@@ -113,9 +113,9 @@ class _Inliner:
         if binding.member is None:
             return binding.module
         holder, submodule = import_module(binding.module), f"{binding.module}.{binding.member}"
-        value = (
-            getattr(holder, binding.member) if hasattr(holder, binding.member) else import_module(submodule)
-        )
+        if not hasattr(holder, binding.member):
+            return submodule
+        value = getattr(holder, binding.member)
         return value.__name__ if inspect.ismodule(value) and self._is_inlined(value.__name__) else None
 
     def _is_inlined(self, module: str) -> bool:

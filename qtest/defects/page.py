@@ -10,13 +10,15 @@ from qtest.defects.selection import serious_first
 INTRODUCTION = """\
 # Known defects of torch and torchao
 
-The suites have found {count} defects in quantized kernels, modules and passes. They stand here with the serious ones first.
+The suites have found {count} defects in quantized kernels, modules and passes. They stand here with the
+serious ones first.
 
 | Severity | Meaning | torch | torchao |
 |---|---|---|---|
 {counts}
 
-The stated limits are not counted as defects. `python -m qtest.defects.page > docs/defects.md` writes this page from the records.
+The stated limits are not counted as defects. `python -m qtest.defects.page > docs/defects.md` writes this
+page from the records.
 
 ## Replay them on your torch
 
@@ -27,9 +29,9 @@ qtest defects --severity silent --backend qnnpack --operator conv
 qtest defects conv_pickle --script > report.py    # for a bug report
 ```
 
-The filters are `--severity` (`silent`, `crash`, `refusal` or `limit`), `--project`, `--release`, `--backend` and
-`--operator`. A script needs only torch, and torchao where the defect does. It fails while the defect is present, and its
-header has your versions and CPU, and what the replay gave there.
+The filters are `--severity` (`silent`, `crash`, `refusal` or `limit`), `--project`, `--release`, `--backend`
+and `--operator`. A script needs only torch, and torchao where the defect does. It fails while the defect is
+present, and its header has your versions and CPU, and what the replay gave there.
 
 Each defect is replayed in a process of its own, on each of its backends, after a control: the same code
 without the trigger, which must pass. The exit code is 0 whatever is found.
@@ -43,15 +45,17 @@ without the trigger, which must pass. The exit code is 0 whatever is found.
 | `unavailable` | The engine, or a package that the replay needs, is not installed. |
 | `inconclusive` | The control fails, or the replay fails in another way. |
 
-The JSON is a list of objects with `id`, `op`, `backends`, `summary`, `severity`, `project`, `since`, `fixed_in`, `condition`,
-`cpu`, `workaround`, `reproduces`, `status` and `findings`, which holds the status and message of each backend.
+The JSON is a list of objects with `id`, `op`, `backends`, `summary`, `severity`, `project`, `since`,
+`fixed_in`, `condition`, `cpu`, `workaround`, `reproduces`, `status` and `findings`, which holds the status
+and message of each backend.
 
 ## What a record excuses
 
-A record lets a failure through only if the operator or model, backend and symptom are those that it names, the release is
-in its range, and its replay reproduces on the same machine. A wrong result must also be the one that the record predicts,
-unless the record says why none can be. Everything else still fails, so a check returns by itself once torch is fixed.
-Each workaround below runs as a test. [Operators](operators.md#known-defects) shows how to add a record.
+A record lets a failure through only if the operator or model, backend and symptom are those that it names,
+the release is in its range, and its replay reproduces on the same machine. A wrong result must also be the
+one that the record predicts, unless the record says why none can be. Everything else still fails, so a check
+returns by itself once torch is fixed. Each workaround below runs as a test. [Operators](operators.md#known-
+defects) shows how to add a record.
 """
 SECTIONS = {
     Severity.SILENT: (

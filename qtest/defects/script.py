@@ -41,7 +41,8 @@ def _facts(survey: Survey) -> Iterator[str]:
     if survey.affected:
         versions[defect.project] = installed_release(defect)
     releases = " and ".join(f"{project} {version}" for project, version in versions.items())
-    yield f"With {releases} on {platform.machine()} ({torch.backends.cpu.get_cpu_capability()}): {survey.status}."
+    cpu = f"{platform.machine()} ({torch.backends.cpu.get_cpu_capability()})"
+    yield f"With {releases} on {cpu}: {survey.status}."
     for detail in dict.fromkeys(finding.detail for finding in survey.findings.values() if finding.detail):
         backends = ", ".join(name for name, finding in survey.findings.items() if finding.detail == detail)
         yield f"Backend {backends}: {textwrap.shorten(detail, LONGEST_DETAIL)}"

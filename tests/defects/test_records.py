@@ -2,15 +2,31 @@
 
 import os
 from dataclasses import replace
+from unittest.mock import patch
 
 import pytest
 import torch
 
-from qtest.defects import ENGINES, Accepts, Crashes, Mutates, Raises, Wrong, defect, known, must_refuse
+from qtest import Backend
+from qtest.defects import (
+    ENGINES,
+    Accepts,
+    Crashes,
+    Failure,
+    Mutates,
+    Raises,
+    Wrong,
+    defect,
+    isolated,
+    known,
+    must_refuse,
+)
 from qtest.defects.replay import Status, replay
 from qtest.defects.suite import FixedDefect, check_record
 from qtest.defects.survey import survey
 from qtest.defects.tensors import assert_holds, must_keep, quint8
+from qtest.generation import running
+from qtest.generation.backends import REGISTRY
 
 ENGINE = torch.backends.quantized.engine
 
@@ -120,3 +136,68 @@ def test_the_replay_test_tells_present_from_fixed():
 def test_the_replay_test_fails_on_a_record_that_is_untrue(record, words):
     with pytest.raises((AssertionError, pytest.xfail.Exception), match=words):
         check_record(record, ENGINE)
+
+
+@pytest.mark.parametrize(
+    ("symptom", "severity"),
+    [
+        (Raises(), "refusal"),
+        ((Raises(), Crashes()), "crash"),
+        ((Crashes(), Accepts()), "silent wrong result"),
+    ],
+)
+def test_the_severity_is_that_of_the_worst_symptom(symptom, severity):
+    assert defect(op="toy", condition="Always.", symptom=symptom)(present.replay).severity == severity
+
+
+def test_a_record_that_needs_torchao_goes_by_its_releases():
+    record = defect(op="toy", condition="Always.", symptom=Raises(), needs="torchao.utils")(present.replay)
+    assert (record.project, record.is_in_release("0.18.0")) == ("torchao", True)
+
+
+def test_a_workaround_that_does_not_help_fails_the_replay_test():
+    def replay_with(helps):
+        return lambda trigger, workaround=False: present.replay(trigger and not (workaround and helps))
+
+    with pytest.raises(pytest.xfail.Exception):
+        check_record(replace(present, replay=replay_with(True), workaround="Do otherwise."), ENGINE)
+    with pytest.raises((AssertionError, pytest.xfail.Exception), match="the workaround of present fails"):
+        check_record(replace(present, replay=replay_with(False), workaround="Do otherwise."), ENGINE)
+
+
+@pytest.mark.parametrize(
+    ("instead", "outcome"),
+    [(lambda: None, pytest.xfail.Exception), (None, AssertionError), (lambda: 1 / 0, ZeroDivisionError)],
+)
+def test_known_needs_the_prediction_to_come_true(instead, outcome):
+    record = replace(present, symptoms=(Wrong("too noisy", instead="one more"),))
+    with pytest.raises((Exception, pytest.xfail.Exception)) as raised, known(record, instead=instead):
+        raise AssertionError("too noisy")
+    assert raised.type is outcome
+
+
+def test_an_assertion_of_torch_is_a_refusal_and_one_of_a_test_is_not():
+    def refuse():
+        torch.nn.Embedding(2, 2, padding_idx=5)
+
+    with must_refuse():
+        refuse()
+    with pytest.raises(AssertionError) as raised:
+        isolated(refuse)
+    assert Raises("^AssertionError: Padding_idx").covers(Failure.of(raised.value))
+    with pytest.raises(AssertionError, match="ours"), must_refuse():
+        raise AssertionError("ours")
+
+
+def test_a_record_may_name_a_registered_backend_and_is_replayed_in_its_context(monkeypatch):
+    def on_vendor_only(trigger):
+        present.replay(trigger and "VENDOR" in os.environ)
+
+    vendor = Backend("vendor", default=False, context=lambda: patch.dict(os.environ, VENDOR="1"))
+    monkeypatch.setitem(REGISTRY._backends, "vendor", vendor)
+    record = replace(present, backends=("vendor",), replay=on_vendor_only)
+    with pytest.raises((AssertionError, pytest.xfail.Exception)) as elsewhere, known(record):
+        raise AssertionError("too noisy")
+    assert elsewhere.type is AssertionError
+    with running.changed(backend=vendor), pytest.raises(pytest.xfail.Exception), known(record):
+        raise AssertionError("too noisy")

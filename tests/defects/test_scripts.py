@@ -13,7 +13,7 @@ import pytest
 from click.testing import CliRunner
 
 from qtest.cli import main
-from qtest.defects import Failure, Wrong, catalog
+from qtest.defects import Crashed, Failure, Wrong, catalog
 from qtest.defects.inlining import standalone
 from qtest.defects.isolation import Worker
 from qtest.defects.script import script
@@ -76,7 +76,7 @@ def test_names_that_clash_or_come_through_modules_keep_their_meaning(tmp_path, m
         "__init__": "",
         "first": "from math import floor as cut\nSIZE, SPARE = 2.5, 0\ndef value(): return cut(SIZE)",
         "second": "from math import ceil as cut\nSIZE: float = 6.5\ndef value(): return cut(SIZE)",
-        "third": "import os.path\nclass Box:\n    def value(self, SIZE=1): return os.path.basename('a/b') * SIZE",
+        "third": "import os.path\nclass Box:\n    def value(self, SIZE=1): return os.path.join('b') * SIZE",
         "user": """
             from clashing import first
             from .second import value

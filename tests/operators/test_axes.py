@@ -4,9 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
 from qtest.catalog.operators import all_operators
-from qtest.defects import Accepts, Crashes, Mutates, Raises
+from qtest.defects import Accepts, Crashes, Mutates, Raises, isolated
+from qtest.defects.isolation import Worker
 from qtest.operators import UNUSUAL_LAYOUTS, Quantized, Tensor
 from qtest.operators.axes import Axes
 from qtest.operators.execution import execute
@@ -15,7 +17,7 @@ from qtest.operators.program import program
 from tests.operators.toys import GAIN, RIGHT, failed, spoiled, verdict_of
 
 
-@pytest.mark.parametrize("axis", ["values", "layouts", "reuse", "mixtures"])
+@pytest.mark.parametrize("axis", ["values", "layouts", "reuse", "mixtures", "threads"])
 def test_a_right_operator_passes(axis):
     verdict = verdict_of(GAIN, axis)
     assert verdict.passed
@@ -30,6 +32,8 @@ def test_a_right_operator_passes(axis):
         ("values", "x.shape[1] > 64", "shape=above_vector"),
         ("values", "x.dtype == torch.quint8 and x.q_zero_point() == 255", "highest_zero_point"),
         ("values", "x.q_scale() > 1", "huge_scale"),
+        ("values", "x.numel() > 32_768", "shape=large"),
+        ("threads", "torch.get_num_threads() > 1 and gain < 0 and x.numel() > 32_768", "gain=-2.0"),
         ("layouts", "x.storage_offset()", "offset x"),
         ("layouts", "x.stride(-1) == 2 and x.shape[1] == 19", "strided x"),
         ("layouts", "x.stride(1) == 1 and gain < 0", "gain=-2.0, channels_last x"),
@@ -40,6 +44,19 @@ def test_a_conditional_fault_fails_its_own_samples(axis, condition, word):
     names = failed(spoiled(condition), axis)
     assert names
     assert all(word in name for name in names)
+
+
+def test_a_child_can_use_threads_after_its_parent_has():
+    def in_parallel(_=None):
+        torch.set_num_threads(2)
+        return torch.ones(2**17).exp().sum().item()
+
+    def parent():
+        with Worker(in_parallel, patience=60) as child:
+            return in_parallel(), *child.map([None])
+
+    first, second = isolated(parent)
+    assert first == second
 
 
 def test_state_left_by_an_earlier_call_is_found():

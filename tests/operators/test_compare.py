@@ -79,3 +79,9 @@ def test_rounding_passes_and_a_bias_of_one_step_fails(seed):
     assert compare(Quantized(rounded, scale=0.25, zero_point=128), expected) is None
     for bias in (-1, 1):
         assert 1 < compare(Quantized(rounded + bias, scale=0.25, zero_point=128), expected).steps <= 1.5
+
+
+def test_a_dict_is_compared_by_key():
+    assert compare({"a": 1, "b": 2}, {"b": 2, "a": 1}) is None
+    assert compare({"a": 1}, {"a": 2}).message == "result['a'] is 1, expected 2"
+    assert compare({"a": 1, "b": 2}, {"a": 1})

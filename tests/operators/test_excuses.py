@@ -68,6 +68,14 @@ def test_a_model_of_the_defect_that_matches_excuses():
     assert not failed(spoiled("gain < 0", defects=[modelled]))
 
 
+def test_two_predictions_compound():
+    flipped = Wrong(as_if=lambda case: {"gain": -case["gain"]})
+    doubled = Wrong(amend=lambda expected, case: replace(expected, real=expected.real * 2))
+    both = [replace(negative_gain, symptoms=(each,)) for each in (flipped, doubled)]
+    assert not failed(spoiled("gain < 0", "gain *= -2", defects=both))
+    assert failed(spoiled("gain < 0", "gain *= -3", defects=both)) == NEGATIVE
+
+
 def test_an_excused_change_of_input_leaves_the_result_checked():
     call = f"gain += 0.5 * (gain < 0)\ny = {RIGHT}\nx.fill_(0)\ny"
     anything_mutates = replace(negative_gain, symptoms=(Mutates(), Wrong("^never")), when=lambda case: True)

@@ -3,9 +3,11 @@
 import re
 import subprocess
 import sys
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -17,6 +19,7 @@ from qtest.operators import Operator
 from qtest.operators.census import listed, reached
 from qtest.operators.message import failure_message
 from qtest.operators.program import script
+from qtest.operators.suite import Checker
 from tests.docs import blocks
 from tests.operators.toys import GAIN, RIGHT, spoiled, verdict_of
 
@@ -54,6 +57,26 @@ def test_the_message_names_everything_and_shows_the_smallest_sample():
     assert re.match(headline, message)
     assert "To reproduce sample [shape=ones]" in message
     assert "qtest" not in message
+
+
+def test_a_script_says_that_it_lacks_its_backends_context():
+    backend = Backend("vendor", context=torch.no_grad)
+    message = failure_message(GAIN, backend, verdict_of(spoiled("True")).faults)
+    assert "# The script lacks the `context` of the backend vendor" in message
+    assert "lacks" not in message_of(spoiled("True"))
+
+
+def test_a_backend_on_another_device_is_refused():
+    with pytest.raises(pytest.fail.Exception, match="vendor is on meta"):
+        Checker().check(GAIN, "values", Backend("vendor", device="meta"))
+
+
+def test_shared_samples_are_judged_anew_for_a_backend_that_answers_otherwise():
+    operator = spoiled("hasattr(torch, 'faulty') and gain < 0")
+    with closing(Checker(share_samples=True)) as checker:
+        checker.check(operator, "values", Backend("right"))
+        with patch.object(torch, "faulty", create=True), pytest.raises(AssertionError, match="gain=-2"):
+            checker.check(operator, "values", Backend("wrong"))
 
 
 def test_a_long_script_goes_to_a_file(monkeypatch, tmp_path):

@@ -33,7 +33,7 @@ def pass_defect_raising(failure: Failure) -> Defect | None:
         (defect, symptom)
         for defect in catalog("passes")
         for symptom in defect.symptoms
-        if isinstance(symptom, Raises) and symptom.pattern and not defect.needs
+        if isinstance(symptom, Raises) and symptom.pattern and defect.models
     )
     return find_excuse(failure, worded, lambda predictions: False)
 

@@ -112,7 +112,9 @@ def pass_finding(pair: Pair, name: str, quantized: nn.Module) -> Finding:
     lost = [step for step in pair.partner if step.kinds and set(step.kinds).isdisjoint(pair.layer.kinds)]
     if lost and lost[0] is pair.partner[0]:  # It stood before the layer, which is not to blame.
         name = lost[0].call.layer
-    computing = [step for step in pair.layer.steps if step.kinds] or lost or pair.partner
+    computing = (
+        [step for step in pair.layer.steps if step.kinds] or lost or [pair.expected.writers[pair.results[0]]]
+    )
     partner = " and ".join(pair.kinds) or "result"
     message = (
         f"on the same input it is {pair.sqnr:.1f} dB from the float model's {partner}, "

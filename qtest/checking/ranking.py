@@ -49,12 +49,13 @@ class Ranking:
     def add(self, pairing: Pairing, name_of: Callable[[Pair], str]) -> None:
         outputs = [pairing.expected.real(number) for number in pairing.expected.outputs]
         self._signal += energies(outputs, outputs)[0]
+        makers = {number: pair for pair in reversed(pairing.pairs) for number in pair.layer.results}
         for pair in pairing.pairs:
             if pair in pairing.rescaled:
                 self.unranked.add(name_of(pair))
                 continue
             try:
-                self._add_layer(_Alone(pair, pairing), name_of(pair), outputs)
+                self._add_layer(_Alone(pair, pairing), name_of(_owner(pair, pairing, makers)), outputs)
             except (RuntimeError, IndexError):  # Later shapes or indices depend on the layer's values.
                 self.unranked.add(name_of(pair))
 
@@ -73,6 +74,17 @@ class Ranking:
         cost.noise += noise
         if noise > cost.worst:
             cost.worst, cost.cause = noise, alone.cause()
+
+
+def _owner(pair: Pair, pairing: Pairing, makers: dict[int, Pair]) -> Pair:
+    """A float call is not to blame for an input that was rounded as another layer's output."""
+    if any(step.is_quantized or step.rounded for step in pair.layer.steps):
+        return pair
+    _, origins = pairing.with_conversions(pair)
+    maker = makers.get(origins[0]) if len(origins) == 1 else None
+    if maker is None or maker is pair:
+        return pair
+    return _owner(maker, pairing, makers) if set(maker.layer.kinds) <= {"relu", "clamp"} else maker
 
 
 class _Alone:
@@ -104,7 +116,7 @@ class _Alone:
         exact_on_borrowed = expected.replay(self.pair.partner, borrowed) if borrowed else {}
         results = {}
         for ours, theirs in zip(self.pair.layer.results, self.pair.results, strict=False):
-            if partners.get(ours) == theirs:
+            if actual.values[ours].shape == expected.values[theirs].shape:
                 result, exact = actual.real(ours, self._values[ours]), expected.real(theirs)
                 before = exact_on_borrowed.get(theirs, exact)
                 if largest(difference(before, result)) > 1e-6 * largest(result.nan_to_num(0.0, 0.0, 0.0)):

@@ -5,8 +5,9 @@ of torchao's tensors is caught earlier still, before the tensor takes it apart.
 """
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import torch
@@ -144,18 +145,23 @@ class Dispatching(TorchDispatchMode):
         return False  # Guarding against the compiler would import it, which takes seconds.
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        operator = func.overloadpacket.__name__
-        if not torch._C._should_allow_numbers_as_tensors(operator) or func.namespace != "aten":
-            args = tuple(_with_tensors_restored(func, args))
+        operator, tensor_positions = _signature(func)
+        if any(isinstance(args[index], int | float) for index in tensor_positions if index < len(args)):
+            args = tuple(
+                torch.tensor(value) if index in tensor_positions and isinstance(value, int | float) else value
+                for index, value in enumerate(args)
+            )
         return self._execute(Call(self._layer(operator), func, args, kwargs or {}))
 
 
-def _with_tensors_restored(func: Any, args: Any) -> Iterator[Any]:
-    """A traced constant reaches a dispatch mode as a Python number, which most operators refuse."""
-    for formal, value in zip(func._schema.arguments, args, strict=False):
-        yield (
-            torch.tensor(value) if isinstance(value, int | float) and str(formal.type) == "Tensor" else value
-        )
+@cache
+def _signature(func: Any) -> tuple[str, tuple[int, ...]]:
+    """The operator's name, and where it insists on a tensor: a traced constant reaches a mode as a number."""
+    operator = func.overloadpacket.__name__
+    if func.namespace == "aten" and torch._C._should_allow_numbers_as_tensors(operator):
+        return operator, ()
+    formals = enumerate(func._schema.arguments)
+    return operator, tuple(index for index, formal in formals if str(formal.type) == "Tensor")
 
 
 class _Functions(TorchFunctionMode):

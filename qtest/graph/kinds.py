@@ -66,6 +66,7 @@ _SYNONYMS = {
     "hardtanh": "clamp",
     "clip": "clamp",
     "concat": "cat",
+    "swish": "silu",
     "native_batch_norm": "batch_norm",
 }
 
@@ -74,6 +75,9 @@ def kinds(call: Call) -> tuple[str, ...]:
     """Such as ("conv", "relu") for `quantized::conv2d_relu`. A call that computes nothing has none."""
     if is_move(call) or is_conversion(call) or "choose_qparams" in call.operator:
         return ()
+    if call.name.startswith("onednn::"):  # It is told by name what to fuse.
+        fused = (each for each in call.args if isinstance(each, str) and each not in ("", "none"))
+        return (*_kinds(call.operator), *(_SYNONYMS.get(each, each) for each in fused))
     return _kinds(call.operator)
 
 

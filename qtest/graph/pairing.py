@@ -82,25 +82,23 @@ class _Walk:
         if pair is None and (not layer.rounds_once or not PRODUCTS.isdisjoint(layer.kinds)):
             pair = self._by_value(layer)
         if pair:
+            for ours, theirs in zip(layer.results, pair.results, strict=False):
+                if self._fits(ours, theirs):
+                    self.join(ours, theirs)
             self._keep(pair)
 
     def take_output(self, ours: int, theirs: int) -> None:
-        """Finds what a model has lost, or gained, after its last layer."""
-        if self._partners.get(ours) == theirs or theirs in self._taken or not self._fits(ours, theirs):
-            return
-        steps, sources = self._actual.leading_to([ours], self._partners)
-        layer = Layer(self._actual, steps, sources, [ours])
-        if theirs in self._expected.writers:
-            self._keep(self._pair(layer, [theirs]))
+        """Pairs what a model has lost, gained or rounded after its last layer."""
+        is_whole = self._partners.get(ours) == theirs and ours in self.pairing.origins
+        if not is_whole and self._fits(ours, theirs) and theirs in self._expected.writers:
+            steps, sources = self._actual.leading_to([ours], self._partners)
+            self._keep(self._pair(Layer(self._actual, steps, sources, [ours]), [theirs]))
 
     def _keep(self, pair: Pair) -> None:
-        for ours, theirs in zip(pair.layer.results, pair.results, strict=False):
-            if self._fits(ours, theirs):
-                self.join(ours, theirs)
         self._fused.update(step for step in pair.partner if step.kinds)
         kept = replace(pair, layer=replace(pair.layer))  # Without the tensors that it has cached.
         self.pairing.pairs.append(kept)
-        if _is_comparable(pair) and not pair.agrees and not _is_random(pair):
+        if _is_comparable(pair) and not pair.agrees:
             is_undone = self._noise_from(pair) > _OVERSTATED * self._noise
             (self.pairing.rescaled if is_undone else self.pairing.differing).append(kept)
 
@@ -196,10 +194,7 @@ def _is_comparable(pair: Pair) -> bool:
     layer = pair.layer
     may_use_escaped = any(step.after_escape for step in layer.steps) and PRODUCTS.isdisjoint(layer.kinds)
     shares_a_product = layer.kinds and _products(layer.kinds) != _products(pair.kinds)  # Of two equal calls.
-    if may_use_escaped or shares_a_product or not layer.real.is_floating_point():
+    is_random = any(step.random_state is not None for step in pair.partner)
+    if may_use_escaped or is_random or shares_a_product or not layer.real.is_floating_point():
         return False
     return layer.weights is not None and _runs(pair)
-
-
-def _is_random(pair: Pair) -> bool:
-    return bool(difference(pair.wanted, replace(pair).wanted).any())

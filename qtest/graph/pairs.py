@@ -169,7 +169,9 @@ class Pair:
         shared = [step for step in self.partner if not set(step.kinds).isdisjoint(self.layer.kinds)]
         products = [step for step in shared if not PRODUCTS.isdisjoint(step.kinds)]
         computing = [step for step in self.partner if step.kinds]
-        return (products[-1:] or shared or computing or self.partner[-1:])[0].call.layer
+        return (products[-1:] or shared or computing or [self.expected.writers[self.results[0]]])[
+            0
+        ].call.layer
 
     @cached_property
     def fed(self) -> dict[int, torch.Tensor]:
@@ -223,7 +225,7 @@ class Pair:
         return largest(difference(self.wanted, self._result(self.rounded_partner(), rounded)))
 
     def _result(self, steps: Sequence[Step], given: dict[int, torch.Tensor]) -> torch.Tensor:
-        return self.expected.real(self.results[0], self.expected.replay(steps, given)[self.results[0]])
+        return self.expected.real(self.results[0], self.expected.replay(steps, given).get(self.results[0]))
 
 
 def _with_weights(step: Step, pair: Pair) -> Step:

@@ -30,6 +30,7 @@ class Step:
 
     `rounded` holds its weights that were dequantized on the way, each with its grid if that is known.
     `after_escape` says that real values had left torch before, so that its constants may depend on them.
+    `random_state` is the generator's before the call, if it drew from it.
     """
 
     call: Call
@@ -38,6 +39,7 @@ class Step:
     is_quantized: bool = False
     rounded: Sequence[tuple[torch.Tensor, Grid | None]] = ()
     after_escape: bool = False
+    random_state: torch.Tensor | None = None
 
     @cached_property
     def kinds(self) -> tuple[str, ...]:
@@ -97,7 +99,7 @@ class Tape:
                     lambda value: values.get(value.number, self.values[value.number]),
                     (step.call.args, step.call.kwargs),
                 )
-                result = _sparing(replace(step.call, args=args, kwargs=kwargs)).run()
+                result = _run_again(_sparing(replace(step.call, args=args, kwargs=kwargs)), step.random_state)
                 values.update(zip(step.outputs, tensors_in(result), strict=False))
         return values
 
@@ -117,6 +119,14 @@ class Tape:
         if number in self.grids and not like.is_floating_point():
             return self.grids[number].store(real, like)
         return torch.empty_like(like).copy_(real)
+
+
+def _run_again(call: Call, random_state: torch.Tensor | None) -> Any:
+    if random_state is None:
+        return call.run()
+    with torch.random.fork_rng(devices=[]):
+        torch.set_rng_state(random_state)
+        return call.run()
 
 
 def _is_integer(tensor: torch.Tensor) -> bool:
@@ -189,45 +199,49 @@ class _Recorder:
         for tensor in written:
             for number in self._sharing.pop(_memory(tensor), ()):
                 self.tape.values[number] = self.tape.values[number].clone()
-        if not numbers or _ignores_values(call):
+        if not numbers or call.operator.endswith("_like") or call.operator.startswith("new_"):
             result = self._execute(call)
             self._note_constants(call, given, tensors_in(result))
             return result
+        step = self._step_of(call, given, numbers)
+        result = self._execute(call)
+        made = tensors_in(result)
+        if made and (written or made[0] is not given[0]):
+            self._note_step(step, call, made)
+        if call.operator in ("item", "_local_scalar_dense", *LEAVING_TORCH):
+            self._escaped |= not _is_integer(given[0])
+        if not is_move(call) or call.operator == "copy_":
+            self._note_writes(written, call.layer)
+        return result
+
+    def _step_of(self, call: Call, given: list[torch.Tensor], numbers: dict[int, int]) -> Step:
+        """The step as far as it is known before the call, which may change its constants."""
         args, kwargs = tree_map_only(
             torch.Tensor, lambda t: Value(numbers[id(t)]) if id(t) in numbers else t, (call.args, call.kwargs)
         )
         kept = _sparing(replace(call, args=args, kwargs=kwargs))
-        result = self._execute(call)
-        made = tensors_in(result)
-        if call.operator in ("item", "_local_scalar_dense", *LEAVING_TORCH):
-            self._escaped |= not _is_integer(given[0])
-        if made and (written or made[0] is not given[0]):
-            self._note_step(call, replace(kept, meant=call.meant), numbers, given, made)
-        if not is_move(call) or call.operator == "copy_":
-            for tensor in written:
-                if id(tensor) in self._numbers and _memory(tensor):
-                    write = self._numbers[id(tensor)][1], _Place.of(tensor), call.layer
-                    self._writes[_memory(tensor)].append(write)
-        return result
-
-    def _note_step(
-        self,
-        call: Call,
-        kept: Call,
-        numbers: dict[int, int],
-        given: list[torch.Tensor],
-        made: list[torch.Tensor],
-    ) -> None:
-        inputs, outputs = list(numbers.values()), [self.add(tensor) for tensor in made]
         rounded = [self._rounded[id(tensor)] for tensor in given if id(tensor) in self._rounded]
-        self.tape.steps.append(Step(kept, inputs, outputs, call.is_quantized, rounded, self._escaped))
-        moved = (
-            self.tape.grids.get(inputs[0]) if is_move(call) or call.operator.startswith("max_pool") else None
-        )
-        for number, tensor in zip(outputs, made, strict=True):
-            inherited = moved if moved and not moved.scale.ndim and tensor.dtype == given[0].dtype else None
-            if grid := result_grid(call, tensor) or inherited:
-                self.tape.grids[number] = grid
+        may_draw = call.is_dispatched and torch.Tag.nondeterministic_seeded in call.function.tags
+        state = torch.get_rng_state() if may_draw else None
+        return Step(kept, list(numbers.values()), [], call.is_quantized, rounded, self._escaped, state)
+
+    def _note_step(self, step: Step, call: Call, made: list[torch.Tensor]) -> None:
+        step.call.meant = call.meant
+        if step.random_state is not None and step.random_state.equal(torch.get_rng_state()):
+            step = replace(step, random_state=None)
+        self.tape.steps.append(step)
+        keeps_grid = is_move(call) or call.operator.startswith("max_pool")
+        source, moved = self.tape.values[step.inputs[0]], self.tape.grids.get(step.inputs[0])
+        for tensor in made:
+            step.outputs.append(self.add(tensor))
+            inherits = keeps_grid and moved and not moved.scale.ndim and tensor.dtype == source.dtype
+            if grid := result_grid(call, tensor) or (moved if inherits else None):
+                self.tape.grids[step.outputs[-1]] = grid
+
+    def _note_writes(self, written: list[torch.Tensor], layer: str) -> None:
+        for tensor in written:
+            if id(tensor) in self._numbers and _memory(tensor):
+                self._writes[_memory(tensor)].append((self._numbers[id(tensor)][1], _Place.of(tensor), layer))
 
     def _note_constants(self, call: Call, given: list[torch.Tensor], made: list[torch.Tensor]) -> None:
         from_rounded = any(id(each) in self._rounded or each.dtype in _WEIGHT_CODES for each in given)
@@ -238,10 +252,6 @@ class _Recorder:
 
 
 _WEIGHT_CODES = (torch.int8, torch.uint8, torch.float8_e4m3fn, torch.float8_e5m2)
-
-
-def _ignores_values(call: Call) -> bool:
-    return call.operator.endswith("_like") or call.operator.startswith("new_")
 
 
 def _memory(tensor: torch.Tensor) -> int:

@@ -7,11 +7,13 @@ import click
 
 from qtest.cli.options import HISTORY_HELP, warn
 from qtest.cli.pytest_command import CONFIG_HELP, PytestCommand
+from qtest.protocol.words import masked
 from qtest.runner.arguments import Arguments
 from qtest.runner.balance import Load, balance
+from qtest.runner.collection import collect, project_or_suites
+from qtest.runner.environment import default_config
 from qtest.runner.estimates import estimate
-from qtest.runner.provenance import default_config
-from qtest.runner.supervisor import collect
+from qtest.runner.full_pass import NotARun
 from qtest.triage.errors import InputError
 from qtest.triage.formats.plan import MAX_SHARDS, SCHEMA, Plan, write_plan
 from qtest.triage.history import History, open_history
@@ -31,12 +33,15 @@ def command(
 ) -> None:
     """Divide the tests into shards of equal duration, for 'qtest run --plan FILE --shard I/N'.
 
-    Other arguments go to pytest. With no path, it plans the quantization suites.
+    Other arguments go to pytest. With no path, it plans what 'qtest run' would run.
     """
     history = open_history(history_location)
     arguments = Arguments(pytest_args)
-    tests, results = collect(arguments.or_suites())
-    problems = _problems(results)
+    try:
+        job = collect(project_or_suites(arguments))
+    except NotARun as option:
+        raise InputError(f"{option} does not go with a plan; use it with plain pytest") from option
+    tests, problems = job.tests, _problems(job.results)
     if not tests:
         raise InputError("\n".join([*problems, "there is no test to plan"]))
     warn(f"Not in the plan, and each shard will report it: {problem}" for problem in problems)
@@ -45,7 +50,7 @@ def command(
     durations = history.durations(config)
     loads = balance(estimate(tests, durations, history.setup_costs(config)), shards)
     first = tuple(sorted(history.recent_failures(config).intersection(tests)))
-    write_plan(out, Plan(SCHEMA, tuple(load.ids() for load in loads), pytest_args, first))
+    write_plan(out, Plan(SCHEMA, tuple(load.ids() for load in loads), masked(pytest_args), first))
 
     known = sum(test in durations for test in tests)
     if history_location and known < len(tests) / 2:

@@ -3,136 +3,145 @@
 import errno
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import click
+import msgspec
 
-from qtest.cli.options import HISTORY_HELP, judge, show
-from qtest.cli.pytest_command import CONFIG_HELP, PytestCommand
-from qtest.protocol.instructions import Selection
-from qtest.runner.ci import read_ci
+from qtest.cli.options import judge, show
+from qtest.cli.pytest_command import PytestCommand, RunOptions, run_options
+from qtest.protocol.partition import stable_hash
+from qtest.runner.advice import Advice
+from qtest.runner.ci import CiJob, read_ci
+from qtest.runner.environment import default_config
+from qtest.runner.full_pass import NotARun
 from qtest.runner.progress import Progress
-from qtest.runner.provenance import Stated, default_config, describe_run
-from qtest.runner.request import read_request
+from qtest.runner.provenance import describe_run
+from qtest.runner.rates import rates
+from qtest.runner.request import Request, read_request
 from qtest.runner.run_folder import REPORT, RunFolder, default_path
-from qtest.runner.supervisor import DEFAULT_RETRIES, DEFAULT_TIMEOUT, Limits, supervise
+from qtest.runner.sessions import HASH_SEED
+from qtest.runner.supervisor import Supervisor
 from qtest.triage.assess.quarantine import load_quarantine
 from qtest.triage.config import load_config
-from qtest.triage.errors import InputError
-from qtest.triage.formats.run_file import JobEntry
-from qtest.triage.history import open_history
-from qtest.triage.render import FORMATS, render
+from qtest.triage.errors import HistoryUnavailable, InputError
+from qtest.triage.formats.run_file import JobEntry, RunFile
+from qtest.triage.history import History, open_history
+from qtest.triage.render import render, terminal
+from qtest.triage.render.console import plain
+from qtest.triage.text import clean, clean_id
 
-_SECONDS = click.FloatRange(0, 10**7)
+MAX_SEED = 10**9
 
 
 @click.command(cls=PytestCommand)
-@click.option(
-    "--out",
-    type=click.Path(file_okay=False, path_type=Path),
-    help="The run folder.  [default: a new one under qtest-runs]",
-)
-@click.option(
-    "--retries",
-    type=click.IntRange(min=0),
-    default=DEFAULT_RETRIES,
-    show_default=True,
-    metavar="N",
-    help="Further tries of a failed test.",
-)
-@click.option(
-    "--timeout",
-    type=_SECONDS,
-    default=DEFAULT_TIMEOUT,
-    show_default=True,
-    metavar="SECONDS",
-    help="For each setup, call and teardown; 0 for none.",
-)
-@click.option(
-    "--retry-budget",
-    type=_SECONDS,
-    metavar="SECONDS",
-    help="For all retries.  [default: from the first pass]",
-)
-@click.option(
-    "--replay-budget",
-    type=_SECONDS,
-    metavar="SECONDS",
-    help="For the search for polluters.  [default: from the first pass]",
-)
 @click.option("--shard", "shard_spec", metavar="I/N", help="Run only shard I of N, counting from 1.")
-@click.option(
-    "--plan",
-    "plan_path",
-    metavar="FILE",
-    help="The file that 'qtest plan' wrote.",
-)
-@click.option("--history", metavar="H", help=HISTORY_HELP)
-@click.option(
-    "--format", "output_format", type=click.Choice(list(FORMATS)), default="text", show_default=True
-)
-@click.option("--config", metavar="NAME", help=CONFIG_HELP)
-@click.option("--job", metavar="NAME", help="The CI job's name.  [default: the config and shard]")
-@click.option("--attempt", type=click.IntRange(min=1), metavar="N", help="Which attempt of that job this is.")
-@click.option("--run-id", metavar="ID", help="Shared by the jobs of one CI run.")
-@click.option("--commit", metavar="SHA", help="The commit under test.")
-@click.option("--branch", metavar="NAME", help="Its branch.")
-@click.option("--base", metavar="SHA", help="The trunk commit that the change is tested on.")
-@click.option("--pull-request", type=click.IntRange(min=0), metavar="N", help="The change's number.")
-@click.option("--trunk", is_flag=True, help="This is a trunk run, whatever git says.")
+@click.option("--plan", "plan_path", metavar="FILE", help="The file that 'qtest plan' wrote.")
+@run_options
 @click.argument("pytest_args", nargs=-1, type=click.UNPROCESSED)
 def command(
-    out: Path | None,
-    retries: int,
-    timeout: float,
-    retry_budget: float | None,
-    replay_budget: float | None,
-    shard_spec: str | None,
-    plan_path: str | None,
-    history: str | None,
-    output_format: str,
-    config: str | None,
-    job: str | None,
-    attempt: int | None,
-    pytest_args: tuple[str, ...],
-    **stated: Any,
+    shard_spec: str | None, plan_path: str | None, pytest_args: tuple[str, ...], **values: Any
 ) -> None:
     """Run tests so that none is lost, write a run folder, and print its triage.
 
-    Other arguments go to pytest. With no path, it runs the quantization suites. The commit, branch and
-    pull request come from git and the CI system unless options give them.
+    Other arguments go to pytest. With no path it runs what pytest would, or in a folder without tests the
+    quantization suites; 'suites' names those from anywhere. The commit, branch and pull request come from
+    git and the CI system unless options give them.
 
     Exits with 0 if every failure is excused by evidence, 1 if something is new, unknown,
     order-dependent or missing, 3 if only a rerun can tell, and 2 on wrong usage.
     """
+    run([read_request(pytest_args, shard_spec, plan_path)], RunOptions.read(values))
+
+
+def run(requests: Sequence[Request], options: RunOptions) -> NoReturn:
+    """Each request is a job. Several get a run folder each, and one report."""
     # What triage will need is read now, so that a mistake in it does not show only after the tests.
     load_config()
     load_quarantine()
-    request = read_request(pytest_args, shard_spec, plan_path)
-    config = config or default_config(request.arguments.value("--qtest-tier"))
-    recently_failed = (*open_history(history).recent_failures(config), *request.first)
-
-    ci, shard = read_ci(os.environ), request.shard
-    run_file = describe_run(Stated(**stated), ci)
-    name = job or (f"{config} ({shard.index}/{shard.count})" if shard else config)
-    entry = JobEntry(name, None, config, attempt or ci.attempt, url=ci.url or None)
-    selection = Selection(recently_failed=recently_failed, changed_files=run_file.changed_files or ())
-    limits = Limits(timeout, retries, retry_budget, replay_budget)
-
-    out, progress = out or default_path(), Progress(sys.stderr)
+    history = _open(options.history)
+    ci = read_ci(os.environ)
+    run_file, out = describe_run(options.stated, ci), options.out or default_path()
     with _explaining_full_disk(out):
-        folder = RunFolder(out, run_file, entry, shard)
-        progress.say(f"Run folder: {out}")
-        if seed := request.arguments.value("--qtest-seed"):
-            progress.say(f"Seed: {seed}")
-        supervise(folder, request, selection, limits, progress)
-        with judge([out], history, own_shard=True) as report:
+        for number, request in enumerate(requests, 1):
+            entry, path = _entry(request, options, ci), out
+            if len(requests) > 1:
+                entry, path = (
+                    msgspec.structs.replace(entry, name=f"{entry.name} #{number}"),
+                    out / str(number),
+                )
+            advice = Advice(history, entry.config or entry.name, run_file)
+            try:
+                _run_job(RunFolder(path, run_file, entry, request.shard), request, options, advice)
+            except NotARun:
+                _hand_to_pytest(request)
+        with judge([out], options.history, own_shard=True) as report:
             (out / REPORT).write_text(render(report, "html"), "utf-8", "replace")
-            show(report, output_format)
+            if options.output_format == "text":
+                click.echo(terminal.render(report, page=out / REPORT), nl=False, color=True)
+            else:
+                show(report, options.output_format)
     raise SystemExit(report.status.exit_code)
+
+
+def _open(location: str | None) -> History:
+    history = open_history(location)
+    try:
+        history.configs()
+    except HistoryUnavailable:
+        return open_history(None)  # The report says so, unless it is back by then.
+    return history
+
+
+def _entry(request: Request, options: RunOptions, ci: CiJob) -> JobEntry:
+    config, shard = options.config or default_config(request.arguments.value("--qtest-tier")), request.shard
+    name = f"{config} ({shard.index}/{shard.count})" if shard else config
+    name = options.job or (f"{ci.job} / {name}" if ci.job else name)
+    return JobEntry(
+        clean_id(name), None, clean_id(config), options.attempt or ci.attempt, url=clean(ci.url) or None
+    )
+
+
+def _run_job(folder: RunFolder, request: Request, options: RunOptions, advice: Advice) -> None:
+    run_file = advice.run_file
+    if options.suspects_first:
+        selection = msgspec.structs.replace(
+            request.selection,
+            recently_failed=(*advice.recent_failures(), *request.first),
+            changed_files=run_file.changed_files or (),
+        )
+        request = replace(request, selection=selection)
+    with Progress(sys.stderr) as progress:
+        supervisor = Supervisor(
+            folder=folder,
+            request=request,
+            limits=options.limits,
+            seed=_seed(run_file),
+            outputs=options.outputs,
+            advice=advice,
+            progress=progress,
+        )
+        lines = supervisor.run()
+    if options.limits.repeat:
+        lines += rates(folder.journal.ledger.results)
+    if text := "\n".join(map(plain, lines)).strip("\n"):
+        click.echo(f"{text}\n", err=options.output_format != "text")
+
+
+def _seed(run_file: RunFile) -> int:
+    """New for each run, and the same for all its shards and for a rerun of a CI job."""
+    return stable_hash(f"{run_file.id} {run_file.commit}") % MAX_SEED + 1
+
+
+def _hand_to_pytest(request: Request) -> NoReturn:
+    """A debugger needs the terminal, and a listing has no results to keep."""
+    words = request.for_plain_pytest or request.arguments.words
+    variables = os.environ | {HASH_SEED: request.hash_seed}
+    os.execve(sys.executable, [sys.executable, "-m", "pytest", "-pqtest", *words], variables)
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from typing import Any
 import pytest
 
 from qtest.plugin.naming import name_of
+from qtest.plugin.pytest_internals import FixtureDef
 from qtest.protocol.journal import Emit
 from qtest.triage.formats import events
 
@@ -60,7 +61,7 @@ class Leaks:
         return result
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[Any]) -> Generator[None, object, object]:
+    def pytest_fixture_setup(self, fixturedef: FixtureDef[Any]) -> Generator[None, object, object]:
         if fixturedef.scope == "function":
             return (yield)
         before = torch_state()
@@ -71,7 +72,7 @@ class Leaks:
                 self._expected = self._expected | changes
                 self._held[fixturedef] = (self._test, before, changes)
 
-    def pytest_fixture_post_finalizer(self, fixturedef: pytest.FixtureDef[Any]) -> None:
+    def pytest_fixture_post_finalizer(self, fixturedef: FixtureDef[Any]) -> None:
         if fixturedef not in self._held:
             return
         test, before, changes = self._held.pop(fixturedef)

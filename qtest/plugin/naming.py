@@ -2,12 +2,20 @@
 
 from collections import Counter
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import pytest
 
+from qtest.triage.masking import learn_secrets
+from qtest.triage.text import clean_id
+
 SORTED_SETS = pytest.StashKey[bool]()
+ALIAS = pytest.StashKey[str]()
+"""The id of an item that runs under the name that an earlier session gave it."""
 _NAME = pytest.StashKey[str]()
+
+_stored_file = cache(clean_id)
 
 
 def writable(text: str) -> str:
@@ -15,19 +23,31 @@ def writable(text: str) -> str:
     return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()
 
 
+def stored_id(nodeid: str) -> str:
+    """The id without secrets. Its file is cleaned apart, so that the tests of one file still share it."""
+    file, separator, rest = writable(nodeid).partition("::")
+    return _stored_file(file) + separator + clean_id(rest)
+
+
 def name_of(item: pytest.Item) -> str:
-    return item.stash.get(_NAME, None) or writable(item.nodeid)
+    if _NAME not in item.stash:
+        item.stash[_NAME] = stored_id(item.nodeid)
+    return item.stash[_NAME]
+
+
+def rename(item: pytest.Item, name: str) -> None:
+    item.stash[ALIAS], item.stash[_NAME] = name_of(item), name
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> Any:
     """Number repeated ids: a failure and a pass under one id would read as a flake."""
+    learn_secrets()
     seen: Counter[str] = Counter()
     for item in items:
-        nodeid = item.nodeid
-        seen[nodeid] += 1
-        if seen[nodeid] > 1:
-            item.stash[_NAME] = f"{writable(nodeid)}[duplicate {seen[nodeid]}]"
+        name = stored_id(item.nodeid)
+        seen[name] += 1
+        item.stash[_NAME] = name if seen[name] == 1 else f"{name}[duplicate {seen[name]}]"
     return (yield)
 
 

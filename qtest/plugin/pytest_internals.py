@@ -3,6 +3,7 @@
 import argparse
 import subprocess
 from collections.abc import Callable, Sequence
+from contextlib import ContextDecorator
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +36,7 @@ def function_like(model: pytest.Function, parent: pytest.Collector, name: str) -
 
 
 def subtest_context(report: pytest.TestReport) -> Any:
-    """The ``msg`` and ``kwargs`` of a subtest, if the report is of one. Before pytest 9, a plugin has them."""
+    """The ``msg`` and ``kwargs`` of a subtest, or ``None``. Before pytest 9, subtests are a plugin's."""
     is_subtest = type(report).__name__ in ("SubtestReport", "SubTestReport")
     return report.context if is_subtest else None
 
@@ -61,6 +62,15 @@ def replace_fixture_function(fixture: "FixtureDef[Any]", function: Callable[...,
 def is_builtin(plugin: object) -> bool:
     module = getattr(plugin, "__name__", type(plugin).__module__)
     return str(module).startswith("_pytest.")
+
+
+def around_failure_sections(reporter: TerminalReporter, context: Callable[[], ContextDecorator]) -> None:
+    """Has pytest write its own account of failures and totals inside ``context``."""
+    names = ["summary_errors", "summary_failures", "summary_stats"]
+    if reporter.config.option.reportchars == "fE":  # Unless the user asked for it with -r.
+        names.append("short_test_summary")
+    for name in names:
+        setattr(reporter, name, context()(getattr(reporter, name)))
 
 
 def too_many_warnings(reporter: TerminalReporter) -> str:

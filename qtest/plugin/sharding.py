@@ -7,7 +7,8 @@ from typing import Any
 import msgspec
 import pytest
 
-from qtest.plugin.naming import name_of, writable
+from qtest.plugin.naming import name_of, stored_id
+from qtest.plugin.pytest_internals import worker_input
 from qtest.plugin.selection import add_filter
 from qtest.protocol.partition import Partition, parse_shard
 from qtest.triage.errors import InputError
@@ -22,12 +23,13 @@ _SAW_TESTS = pytest.StashKey[bool]()
 def pytest_configure(config: pytest.Config) -> None:
     config.pluginmanager.import_plugin("qtest.plugin.naming")
     partition = config.stash[PARTITION] = Partition(_shard(config))
-    add_filter(config, lambda case: partition.takes_case(writable(case)))
+    # A masked id does not begin with its case's, so such a case is decided once it is an item.
+    add_filter(config, lambda case: stored_id(case) != case or partition.takes_case(case))
 
 
 def _shard(config: pytest.Config) -> Shard:
-    if hasattr(config, "workerinput"):
-        return msgspec.json.decode(config.workerinput["qtest_shard"], type=Shard)
+    if sent := worker_input(config):
+        return msgspec.json.decode(sent["qtest_shard"], type=Shard)
     path = config.getoption("qtest_plan")
     try:
         shard = parse_shard(config.getoption("qtest_shard"), read_plan(Path(path)) if path else None)
@@ -62,7 +64,7 @@ def pytest_collection_finish(session: pytest.Session) -> Generator[None]:
 
 def _case_of(item: pytest.Item) -> str:
     if isinstance(item, pytest.Function) and item.parent:
-        return writable(f"{item.parent.nodeid}::{item.originalname}")
+        return f"{item.parent.nodeid}::{item.originalname}"
     return ""
 
 

@@ -2,35 +2,63 @@
 
 import os
 from collections.abc import Callable, Generator
-from contextlib import suppress
+from dataclasses import dataclass
 from os import getpid
 from pathlib import Path
 
 import msgspec
 import pytest
 
-from qtest.plugin.journal import CollectionJournal, Ending, TestJournal, stopped
+from qtest.plugin import options
+from qtest.plugin.census import Census, CollectionJournal
+from qtest.plugin.coverage import SavedCoverage, continue_measuring
+from qtest.plugin.ending import Ending, stopped
+from qtest.plugin.journal import TestJournal
 from qtest.plugin.leaks import Leaks
 from qtest.plugin.ordering import Ordering
+from qtest.plugin.pytest_internals import worker_input
+from qtest.plugin.secrets import Secrets
+from qtest.plugin.sections import Sections
+from qtest.plugin.seeds import HypothesisSeed, choose_seeds, seeds_in_use
 from qtest.plugin.watchdog import OwnTimeouts, Watchdog
 from qtest.plugin.workers import Workers, choose_workers
-from qtest.protocol.instructions import VARIABLE, Instructions
-from qtest.protocol.journal import Emit, append_to, encode
+from qtest.protocol.instructions import VARIABLE, Assignment, Instructions
+from qtest.protocol.journal import append_to, encode, set_aside
 from qtest.triage.formats import events
 
-pytest_plugins = ["qtest.plugin.naming"]
+_LOG = set_aside(2)
+"""Taken before pytest begins to capture."""
 
-_INSTRUCTIONS = pytest.StashKey[Instructions]()
-_NOT_RUNS = {
-    "usepdb": "--pdb",
-    "trace": "--trace",
-    "collectonly": "--collect-only",
-    "setuponly": "--setup-only",
-    "setupplan": "--setup-plan",
-    "looponfail": "--looponfail",
-    "showfixtures": "--fixtures",
-    "markers": "--markers",
-}
+
+@dataclass
+class _Process:
+    """This process's part in the run."""
+
+    instructions: Instructions
+    name: str
+    is_first: bool
+    append: Callable[[bytes], None]
+    is_remote: bool = False
+
+    def __post_init__(self) -> None:
+        self._pid = getpid()
+        self.watchdog = Watchdog(self.instructions, self.name)
+        self.secrets = Secrets(None if self.is_remote else _LOG)
+        self.ending = Ending(self.emit, self.name)
+
+    def emit(self, event: events.Event) -> None:
+        if getpid() == self._pid:  # The child of a fork does not speak for its parent.
+            self.append(encode(event))
+            if self.is_remote:
+                self.watchdog.keep_time(event)
+
+    def join(self, config: pytest.Config) -> None:
+        config.stash[_PROCESS] = self
+        config.pluginmanager.register(self.watchdog)
+        config.pluginmanager.register(self.ending)
+
+
+_PROCESS = pytest.StashKey[_Process]()
 
 
 def _appender(instructions: Instructions) -> Callable[[bytes], None]:
@@ -39,23 +67,10 @@ def _appender(instructions: Instructions) -> Callable[[bytes], None]:
     def append_or_exit(line: bytes) -> None:
         try:
             append(line)
-        except OSError as error:
-            # Going on would run tests whose results are lost. An empty file fits even on a full disk.
-            with suppress(OSError):
-                (instructions.write_errors / str(error.errno)).touch()
-            os._exit(os.EX_IOERR)
+        except OSError:
+            os._exit(os.EX_IOERR)  # Going on would run tests whose results are lost.
 
     return append_or_exit
-
-
-def _emitter(append: Callable[[bytes], None]) -> Emit:
-    pid = getpid()
-
-    def emit(event: events.Event) -> None:
-        if getpid() == pid:  # The child of a fork does not speak for its parent.
-            append(encode(event))
-
-    return emit
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -65,108 +80,108 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
     if path is None:
         return (yield)
     instructions = msgspec.json.decode(Path(path).read_bytes(), type=Instructions)
-    early_config.stash[_INSTRUCTIONS] = instructions
-    early_config.pluginmanager.register(Watchdog(instructions, instructions.session))
-    if instructions.selection.tests is not None:
-        # pytest-cov starts in this hook. A later session must add to the first one's data.
-        early_config.known_args_namespace.cov_append = True
+    process = _Process(instructions, instructions.session, True, _appender(instructions))
+    process.join(early_config)
+    if flag := options.other_use(early_config.known_args_namespace):
+        process.emit(events.Declined(flag))
+        raise pytest.UsageError(f"{flag} is for plain pytest")
+    continue_measuring(early_config.known_args_namespace, instructions.selection)
     try:
         return (yield)
     except pytest.UsageError:
         raise
     except Exception as error:
-        emit = _emitter(_appender(instructions))
-        emit(stopped(instructions.session, getattr(error, "cause", error), "conftest"))
+        cause = getattr(error, "cause", None) or error.__cause__ or error
+        process.secrets.learn()
+        process.emit(stopped(process.name, cause, "conftest"))
         raise
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object]:
-    if instructions := config.stash.get(_INSTRUCTIONS, None):
-        _refuse_other_uses(config)
-        _adjust_options(config, instructions)
-        choose_workers(config, instructions)
-    elif hasattr(config, "workerinput"):
-        instructions = msgspec.json.decode(config.workerinput["qtest"][0], type=Instructions)
-        config.stash[_INSTRUCTIONS] = instructions
-        _adjust_options(config, instructions)
+    if process := config.stash.get(_PROCESS, None):
+        if config.getoption("dist", None) == "each":
+            raise pytest.UsageError(
+                "--dist each runs a test in several environments; give each its own qtest run"
+            )
+        choose_workers(config, process.instructions)
     else:
+        process = _worker(config)
+    process.secrets.learn()
+    options.adjust(config, process.instructions.selection)
+    choose_seeds(config, process.instructions.seed)
+    config.pluginmanager.import_plugin("qtest.plugin.naming")
+    try:
+        status = yield
+    except pytest.UsageError:
+        raise
+    except Exception as error:  # pytest reports none that comes after the tests.
+        process.emit(stopped(process.name, error))
+        raise
+    return status if worker_input(config) else process.ending.conclude(status)
+
+
+def _worker(config: pytest.Config) -> _Process:
+    sent = worker_input(config)
+    if not sent:
         raise pytest.UsageError(f"{__name__} is for qtest run to load")
-    return (yield)
-
-
-def _refuse_other_uses(config: pytest.Config) -> None:
-    for name, flag in _NOT_RUNS.items():
-        if config.getoption(name, False):
-            raise pytest.UsageError(f"{flag} does not go with qtest; use it with plain pytest")
-    if config.getoption("dist", None) == "each":
-        raise pytest.UsageError(
-            "--dist each runs a test in several environments; give each its own qtest run"
-        )
-
-
-def _adjust_options(config: pytest.Config, instructions: Instructions) -> None:
-    option, selection = config.option, instructions.selection
-    option.continue_on_collection_errors = True
-    option.collectonly = selection.collect_only
-    if selection.tests is not None:
-        # The first session has made the choice, and has written the user's own report.
-        option.lf = option.failedfirst = option.stepwise = option.stepwise_skip = option.cacheclear = False
-        option.xmlpath = None
-    if selection.files is not None:
-        option.maxfail = 0
+    encoded, channel = sent["qtest"]
+    assignment = msgspec.json.decode(encoded, type=Assignment)
+    append = _appender(assignment.instructions) if channel is None else channel.send
+    process = _Process(
+        assignment.instructions, assignment.process, assignment.is_first, append, channel is not None
+    )
+    process.join(config)
+    return process
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_configure(config: pytest.Config) -> None:
-    instructions = config.stash[_INSTRUCTIONS]
-    if hasattr(config, "workerinput"):
-        _configure_worker(config, instructions)
-        return
-    append = _appender(instructions)
-    emit = _emitter(append)
-    workers = _worker_specs(config)
-    emit(events.Configured(str(config.rootpath), workers, config.option.maxfail or 0))
-    config.pluginmanager.register(Ending(emit, instructions.session))
-    if workers:
-        config.pluginmanager.register(Workers(instructions, emit, append))
+    process = config.stash[_PROCESS]
+    if worker_input(config):
+        _register_runners(config, process)
     else:
-        _register_runners(config, emit, instructions.session, is_first=True)
+        _configure_main(config, process)
+    config.pluginmanager.register(process.secrets)  # The last to be registered is called first.
 
 
-def _worker_specs(config: pytest.Config) -> tuple[str, ...]:
-    if config.getoption("dist", "no") == "no" or config.option.collectonly:
-        return ()
-    return tuple(
-        spec.partition("*")[2] if spec.partition("*")[0].isdigit() else spec for spec in config.option.tx
-    )
+def _configure_main(config: pytest.Config, process: _Process) -> None:
+    configured = options.configured(config)
+    for seeded in seeds_in_use(config):
+        process.emit(seeded)
+    process.emit(configured)
+    if reporter := config.pluginmanager.get_plugin("terminalreporter"):
+        config.pluginmanager.register(Sections(reporter))
+    if configured.workers:
+        config.pluginmanager.register(Workers(process.instructions, process.emit, process.append))
+    else:
+        _register_runners(config, process)
 
 
-def _configure_worker(config: pytest.Config, instructions: Instructions) -> None:
-    _, process, is_first, channel = config.workerinput["qtest"]  # type: ignore[attr-defined]
-    watchdog = Watchdog(instructions, process)
-    write = _emitter(_appender(instructions) if channel is None else channel.send)
-
-    def write_and_keep_time(event: events.Event) -> None:
-        write(event)
-        watchdog.keep_time(event)
-
-    emit = write if channel is None else write_and_keep_time
-    config.pluginmanager.register(watchdog)
-    config.pluginmanager.register(Ending(emit, process))
-    _register_runners(config, emit, process, is_first=is_first)
+@pytest.hookimpl(tryfirst=True)
+def pytest_sessionstart(session: pytest.Session) -> None:
+    """The last wrapper to be registered is the outermost, and so sees what all others do to the status."""
+    plugins, ending = session.config.pluginmanager, session.config.stash[_PROCESS].ending
+    plugins.unregister(ending)
+    plugins.register(ending)
 
 
-def _register_runners(config: pytest.Config, emit: Emit, process: str, *, is_first: bool) -> None:
+def _register_runners(config: pytest.Config, process: _Process) -> None:
     """The parts for a process that collects and runs tests."""
-    instructions = config.stash[_INSTRUCTIONS]
+    instructions, emit, name = process.instructions, process.emit, process.name
     selection = instructions.selection
-    collection = CollectionJournal(
-        emit,
-        process,
-        reports_errors=selection.files is None,
-        takes_census=is_first and selection.tests is None,
-    )
-    timeouts = OwnTimeouts(emit, process, instructions.timeout)
-    for part in (Ordering(config, selection), collection, TestJournal(emit, process), Leaks(emit), timeouts):
+    ordering = Ordering(config, instructions)
+    parts = [
+        ordering,
+        CollectionJournal(emit, name, reports_errors=selection.files is None),
+        TestJournal(emit, name, instructions.fatal_fixtures),
+        Leaks(emit),
+        OwnTimeouts(emit, name, instructions.timeout),
+        HypothesisSeed(emit, instructions.seed),
+    ]
+    if process.is_first and selection.census:
+        parts.append(Census(emit, selection, ordering))
+    if SavedCoverage.is_needed(config):
+        parts.append(SavedCoverage(config))
+    for part in parts:
         config.pluginmanager.register(part)

@@ -1,14 +1,16 @@
 """Turns pytest's reports on the phases and subtests of a test into one try."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import pytest
 
 from qtest.plugin.naming import writable
+from qtest.plugin.pytest_internals import subtest_context
 from qtest.triage.formats import events
 from qtest.triage.model.results import Error, Outcome, Try
+from qtest.triage.text import clean, clean_id
 
-LABELS = ("backend", "op", "known_defect")
 MAX_MESSAGE = 4_000
 MAX_DETAIL = 32_000
 MAX_DETAILED_ERRORS = 20
@@ -16,11 +18,8 @@ MAX_DETAILED_ERRORS = 20
 Report = pytest.TestReport | pytest.CollectReport
 
 
-def clip(text: str, limit: int = MAX_DETAIL) -> str:
-    """Keeps both ends, since the cause may be at either."""
-    if len(text) > limit:
-        text = f"{text[: limit // 2]}\n[{len(text) - limit:,} characters left out]\n{text[-limit // 2 :]}"
-    return writable(text)
+def stored(text: str, limit: int = MAX_DETAIL) -> str:
+    return clean(writable(text), limit)
 
 
 def error_of(report: Report, where: str) -> Error:
@@ -29,7 +28,7 @@ def error_of(report: Report, where: str) -> Error:
     message = crash.message if crash else _raised(detail)
     if message.startswith("assert "):
         message = f"AssertionError: {message}"
-    return Error(clip(message, MAX_MESSAGE), clip(detail), clip(where, MAX_MESSAGE))
+    return Error(stored(message, MAX_MESSAGE), stored(detail), where)
 
 
 def _raised(detail: str) -> str:
@@ -46,18 +45,19 @@ def _raised(detail: str) -> str:
 
 def skip_reason(report: Report) -> str:
     text = report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longreprtext
-    return clip(str(text).removeprefix("Skipped: "), MAX_MESSAGE)
+    return stored(str(text).removeprefix("Skipped: "), MAX_MESSAGE)
 
 
 def output_of(sections: Iterable[tuple[str, str]]) -> str:
-    return clip("\n".join(f"--- {title} ---\n{text.rstrip()}" for title, text in sections))
+    return stored("\n".join(f"--- {title} ---\n{text.rstrip()}" for title, text in sections))
 
 
 class OpenTry:
     """The try that is under way."""
 
-    def __init__(self, test: str) -> None:
+    def __init__(self, test: str, alias: str = "") -> None:
         self.test = test
+        self._alias = alias
         self.errors: list[Error] = []
         self.shared_setup = 0.0
         self.session_setup = 0.0
@@ -68,28 +68,30 @@ class OpenTry:
         self._subtest_output: list[tuple[str, str]] = []
         self._last: pytest.TestReport | None = None
 
-    def add(self, report: pytest.TestReport) -> None:
-        if isinstance(report, pytest.SubtestReport):
-            self._add_subtest(report)
+    def add(self, report: pytest.TestReport, known: Error | None = None) -> None:
+        """``known`` says better than the report what went wrong in the setup."""
+        if context := subtest_context(report):
+            self._add_subtest(report, context)
             return
         self._last = report
         self._duration += report.duration
         if report.skipped:
             expected = hasattr(report, "wasxfail")
             self._outcome = Outcome.XFAILED if expected else Outcome.SKIPPED
-            self._reason = clip(str(report.wasxfail), MAX_MESSAGE) if expected else skip_reason(report)
+            self._reason = stored(str(report.wasxfail), MAX_MESSAGE) if expected else skip_reason(report)
         elif report.passed:
             if report.when == "call":
                 self._outcome = Outcome.PASSED
+        elif known and report.when == "setup":
+            self.errors.append(known)
         else:
             self.errors.append(error_of(report, "" if report.when == "call" else report.when))
 
-    def _add_subtest(self, report: pytest.SubtestReport) -> None:
-        context = report.context
+    def _add_subtest(self, report: pytest.TestReport, context: Any) -> None:
         parts = [] if context.msg is None else [f"[{context.msg}]"]
         if context.kwargs:
             parts.append(f"({', '.join(f'{key}={value}' for key, value in context.kwargs.items())})")
-        label = clip(" ".join(parts) or "(subtest)", MAX_MESSAGE)
+        label = stored(clean_id(writable(" ".join(parts))) or "(subtest)", MAX_MESSAGE)
         self._subtests.append((label, report.outcome))
         if report.failed:
             error = error_of(report, label)
@@ -109,11 +111,7 @@ class OpenTry:
             process,
             self.test,
             Try(outcome, duration, tuple(self.errors), self._reason, output),
-            {
-                key: writable(str(value))
-                for key, value in (last.user_properties if last else ())
-                if key in LABELS
-            },
-            tuple(self._subtests),
-            round(self.shared_setup, 6),
+            subtests=tuple(self._subtests),
+            shared_setup=round(self.shared_setup, 6),
+            alias=self._alias,
         )

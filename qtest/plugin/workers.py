@@ -9,7 +9,8 @@ from typing import Any
 import msgspec
 import pytest
 
-from qtest.protocol.instructions import Instructions
+from qtest.plugin.pytest_internals import local_process
+from qtest.protocol.instructions import Assignment, Instructions
 from qtest.protocol.journal import Emit
 from qtest.triage.formats import events
 
@@ -31,7 +32,9 @@ def choose_workers(config: pytest.Config, instructions: Instructions) -> None:
     elif option.tx and option.dist == "no":
         option.dist = "load"  # xdist would ignore the hosts, and pass tests that never ran on them.
     # xdist does not count crashes towards --maxfail. The supervisor does, between sessions.
-    option.maxworkerrestart = str(sys.maxsize if option.dist in _SAFE_MODES and not option.maxfail else 0)
+    # A lone worker may be alone because no other would collect the same ids, so none replaces it.
+    restarts = option.dist in _SAFE_MODES and not option.maxfail and not instructions.selection.worker
+    option.maxworkerrestart = str(sys.maxsize if restarts else 0)
 
 
 def worker_spec(spec: Any) -> str:
@@ -54,7 +57,7 @@ class Workers:
 
     def pytest_configure_node(self, node: Any) -> None:
         gateway, process = node.gateway, self._process(node)
-        child = gateway._io.popen if gateway.spec.popen and not gateway.spec.via else None
+        child = local_process(node)
         self._emit(events.Joined(process, child and child.pid, worker_spec(gateway.spec)))
         channel = None
         if child:
@@ -64,8 +67,8 @@ class Workers:
         else:
             channel = gateway.newchannel()  # It carries the remote worker's journal lines.
             channel.setcallback(self._append)
-        is_first = not self._nodes
-        node.workerinput["qtest"] = (msgspec.json.encode(self._instructions), process, is_first, channel)
+        assignment = Assignment(self._instructions, process, is_first=not self._nodes)
+        node.workerinput["qtest"] = (msgspec.json.encode(assignment), channel)
         self._nodes.append(node)
 
     def _process(self, node: Any) -> str:

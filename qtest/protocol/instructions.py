@@ -4,34 +4,51 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from qtest.triage.model.results import Error
+
 VARIABLE = "QTEST_INSTRUCTIONS"
 """Names the file that holds them."""
 
 
-class Selection(Struct, frozen=True):
+class Selection(Struct, frozen=True, kw_only=True):
     """Which tests a session runs, and where. By default: what the user's arguments select."""
 
     tests: tuple[str, ...] | None = None
     """Exactly these, in this order."""
+    census: bool = False
+    """This is the job's first look at its tests, and says which it owes."""
     files: tuple[str, ...] | None = None
-    """The only test files to import. Such a session repeats tests, and adds nothing to the census."""
-    broken: tuple[str, ...] = ()
-    """Files and folders that would end the session again if it collected them."""
+    """The only test files to import. Such a session only repeats tests."""
+    lead_in: tuple[str, ...] = ()
+    """Files whose tests run too, in pytest's order and from any shard, since ``tests`` may depend on them."""
+    without: tuple[str, ...] = ()
+    """Tests that are no part of the lead-in."""
     worker: str | None = None
     """The execnet spec of the one worker to use, in place of those that the user asked for."""
     recently_failed: tuple[str, ...] = ()
     changed_files: tuple[str, ...] = ()
+    """The tests of these files run first, after those that failed recently."""
     collect_only: bool = False
+    is_replay: bool = False
+    """Its results are not the job's, so it leaves the user's reports alone."""
 
 
-class Instructions(Struct, frozen=True):
+class Instructions(Struct, frozen=True, kw_only=True):
     session: str
     journal: str
     scratch: str
     timeout: float
     default_workers: int
     """How many workers to start if the user names none."""
+    seed: int
+    """For whatever would draw a seed of its own in each session."""
     selection: Selection
+    broken: tuple[str, ...] = ()
+    """Files and folders that would end the session again if it collected them."""
+    fatal_fixtures: dict[str, Error] = {}
+    """Shared fixtures that would do so, and how."""
+    positions: dict[str, int] = {}
+    """Per test as it was first collected: its position among the cases of its function."""
 
     def stack_file(self, process: str) -> Path:
         return Path(self.scratch, f"{process}.stack")
@@ -40,7 +57,10 @@ class Instructions(Struct, frozen=True):
     def output_socket(self) -> str:
         return str(Path(self.scratch, "output"))
 
-    @property
-    def write_errors(self) -> Path:
-        """A folder with an empty file, named by errno, for each failure to write the journal."""
-        return Path(self.scratch, "write-errors")
+
+class Assignment(Struct, frozen=True):
+    """What xdist's controller passes on to a worker."""
+
+    instructions: Instructions
+    process: str
+    is_first: bool

@@ -1,38 +1,26 @@
-"""Reads just enough of pytest's arguments to know what they name, without importing pytest."""
+"""Tells, before pytest has parsed them, whether its arguments name the quantization suites."""
 
 import os
 import re
-import shutil
 import sys
-from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 from itertools import pairwise
 from pathlib import Path
 
 from qtest.generation.backends import INSTALL_TORCH
-from qtest.generation.running import fresh_seed
 from qtest.triage.errors import InputError
+from qtest.triage.model.ids import file_of
 
 SUITES = (Path(__file__).parents[1] / "suites").resolve()
 MAX_DEFAULT_WORKERS = 16
 MAX_WORKERS_FOR_KEYWORD = 4
+_ISOLATION = ("--import-mode=importlib", f"--config-file={os.devnull}", "-pno:cacheprovider")
 
 # Options whose value can look like a path. Any other option's value is told apart by not being one.
 _TAKES_A_VALUE = re.compile(
     r"-[ckmnoprW]|--(basetemp|config-file|confcutdir|cov|cov-config|cov-report|deselect|doctest-glob|html"
     r"|ignore|ignore-glob|junit-?xml|log-file|override-ini|qtest-plan|rootdir|rsyncdir|rsyncignore|[pt]x)"
-)
-_NOT_FOR_ONE_TEST = (
-    "-k",
-    "-n",
-    "--numprocesses",
-    "--maxprocesses",
-    "--dist",
-    "--tx",
-    "--px",
-    "--rsync",
-    "--junit",
 )
 
 
@@ -41,7 +29,7 @@ def _is_path(previous: str, word: str) -> bool:
         return False
     may_be_a_value = previous.startswith("-") and "=" not in previous and previous not in ("--", "--pyargs")
     is_flag = previous[:2] in ("-q", "-v", "-x", "-s")
-    file = word.partition("::")[0]
+    file = file_of(word)
     return (
         not may_be_a_value or is_flag or file.startswith("@") or file.endswith(".py") or os.path.exists(file)
     )
@@ -67,22 +55,15 @@ class Arguments:
                 found = word.removeprefix(f"{option}=")
         return found
 
-    def seeded(self) -> "Arguments":
-        """These, with the nightly tier's fresh seed spelled out, so that retries meet the same samples."""
-        if self.value("--qtest-tier") != "nightly" or self.value("--qtest-seed"):
-            return self
-        return Arguments((f"--qtest-seed={fresh_seed()}", *self.words))
-
-    def or_suites(self) -> "Arguments":
-        """These, with the quantization suites if they name no path. ``suites/...`` works from any folder."""
-        if not all(map(_in_suites, self.paths)):
+    def with_suites(self) -> "Arguments":
+        """These, with the quantization suites in place of ``suites/...``, which works from any folder."""
+        if not self.paths or not all(map(_in_suites, self.paths)):
             return self
         if not (find_spec("torch") and find_spec("numpy")):
             raise InputError(
                 f"the quantization suites need torch: {INSTALL_TORCH}\nTo run other tests, give their path."
             )
-        paths = [_in_suites(path) for path in self.paths or [str(SUITES)]]
-        return Arguments((*_suite_options(), *paths, *self.options))
+        return Arguments((*_suite_options(), *map(_in_suites, self.paths), *self.options))
 
     def default_workers(self) -> int:
         """A worker per core for our suites. Other projects may not be safe in parallel, so they have to ask.
@@ -98,33 +79,17 @@ class Arguments:
             worthwhile = min(worthwhile, MAX_WORKERS_FOR_KEYWORD)
         return max(min(cores, worthwhile), 1)
 
-    def rerun_command(self, root: str, hash_seed: str, extra: Sequence[str] = ()) -> tuple[str, ...]:
-        """Plain pytest on one test, in one process, from the current folder."""
-        options: list[str] = []
-        for previous, word in pairwise(("", *self.options)):
-            is_its_value = previous.startswith(_NOT_FOR_ONE_TEST) and not word.startswith("-")
-            if not (word.startswith(_NOT_FOR_ONE_TEST) or is_its_value or word in ("--", "--pyargs")):
-                options.append(word)
-        test = str(Path(_from_here(Path(root)), "{test}"))
-        return ("env", f"PYTHONHASHSEED={hash_seed}", _python(), "-m", "pytest", *extra, *options, test)
 
-
-def _from_here(path: Path) -> str:
+def from_here(path: Path) -> str:
     is_near = path.is_relative_to(Path.cwd()) or Path.cwd().is_relative_to(path)
     return os.path.relpath(path) if is_near else str(path)
 
 
-def _python() -> str:
-    """By its bare name only if that finds the same environment."""
-    found, ours = shutil.which("python"), Path(sys.executable)
-    return "python" if found and Path(found).parent == ours.parent else _from_here(ours)
-
-
 def _in_suites(argument: str) -> str:
     """The argument as a path from here if it lies in the quantization suites, or else nothing."""
-    file, separator, test = argument.partition("::")
+    file = file_of(argument)
     path = (Path(file) if os.path.exists(file) else SUITES.parent / file).resolve()
-    return _from_here(path) + separator + test if path.is_relative_to(SUITES) else ""
+    return from_here(path) + argument.removeprefix(file) if path.is_relative_to(SUITES) else ""
 
 
 def _suite_options() -> tuple[str, ...]:
@@ -132,5 +97,9 @@ def _suite_options() -> tuple[str, ...]:
     if (SUITES.parent / "pyproject.toml").is_file() and not SUITES.parent.name.endswith("-packages"):
         return ()
     # An installed copy takes no settings from the folders above it, and writes no cache there.
-    isolation = (f"--config-file={os.devnull}", f"--confcutdir={SUITES}", "-pno:cacheprovider")
-    return (f"--rootdir={SUITES.parent}", "--import-mode=importlib", *isolation)
+    return (f"--rootdir={SUITES.parent}", f"--confcutdir={SUITES}", *_ISOLATION)
+
+
+def is_suite_option(word: str) -> bool:
+    """Whether another host may have added it for its own copy of the suites."""
+    return word in _ISOLATION or word.startswith(("--rootdir=", "--confcutdir="))

@@ -1,13 +1,15 @@
 """Follows the processes of one pytest session, and pins each death on what that process was doing."""
 
 import signal
-from dataclasses import dataclass, field
-from time import monotonic
+from enum import Enum, auto
+from time import monotonic, time
 
 from qtest.protocol.instructions import Instructions
-from qtest.protocol.journal import Journal
+from qtest.protocol.journal import Emit, Journal
+from qtest.runner.ending import Ending, Fate, Process, Stage
+from qtest.runner.fixtures import FixtureDeaths
+from qtest.runner.postmortem import Postmortem
 from qtest.runner.processes import send
-from qtest.runner.remains import Remains
 from qtest.triage.formats import events
 from qtest.triage.model.results import Error, Outcome, Try
 
@@ -21,116 +23,126 @@ STALL_SECONDS = 15.0
 """After a worker's death, xdist can wait for ever. This much silence with tests left is taken for that."""
 
 
-@dataclass
-class Process:
-    name: str
-    pid: int | None
-    worker: str = ""
-    ran: list[str] = field(default_factory=list)
-    test: str = ""
-    node: str = ""
-    """The file or folder that it is importing."""
-    phase: str = ""
-    errors: tuple[Error, ...] = ()
-    started: float = 0.0
-    limit: float = 0.0
-    deadline: float = float("inf")
-    overdue: bool = False
-    finished: bool = False
-    settled: bool = False
-    """Its end has been accounted for."""
-
-
-@dataclass
-class Ending:
-    """What a session leaves for the supervisor to act on."""
-
-    processes: dict[str, Process]
-    status: int = 0
-    configured: events.Configured | None = None
-    imported: list[str] = field(default_factory=list)
-    reported: set[str] = field(default_factory=set)
-    failures: int = 0
-    broken: list[str] = field(default_factory=list)
-    """Files and folders whose import ended a process."""
-    faults: list[Error] = field(default_factory=list)
-    """Deaths that belong to no test or file."""
-    disrupted: bool = False
-    """A process ended early, so pytest's exit status says nothing more."""
-    stop_reason: str = ""
-    startup: float = 0.0
-    """Seconds until the first test began."""
+class Course(Enum):
+    GOING = auto()
+    HOPELESS = auto()
+    """The session cannot go on, and a new one must take over."""
+    ABANDONED = auto()
+    """The supervisor is ending the session, so no test is to blame for what follows."""
 
 
 class Monitor:
-    def __init__(self, instructions: Instructions, journal: Journal, remains: Remains, pid: int) -> None:
+    def __init__(
+        self,
+        instructions: Instructions,
+        journal: Journal,
+        postmortem: Postmortem,
+        fixtures: FixtureDeaths,
+        pid: int,
+    ) -> None:
         self._instructions = instructions
         self._journal = journal
-        self._remains = remains
+        self._postmortem = postmortem
+        self._fixtures = fixtures
         self._main = Process(instructions.session, pid)
         self._processes = {self._main.name: self._main}
         self._began = self._heard = monotonic()
+        self._last_read = time()
         self._owed = len(instructions.selection.tests or ())
         self.ending = Ending(self._processes)
-        self.hopeless = False
-        """The session cannot go on, and a new one must take over."""
-        self.abandoned = False
-        """The supervisor is ending the session, so no test is to blame for what follows."""
+        self.course = Course.GOING
 
     @property
     def busy(self) -> list[Process]:
-        return [process for process in self._processes.values() if process.test or process.node]
+        return [process for process in self._processes.values() if process.is_busy]
 
-    def observe(self, event: events.Event) -> None:
-        self._heard = monotonic()
+    def follow(self, observer: Emit) -> None:
+        """Take in what has been journalled since the last call."""
+        self._postmortem.receive()
+        now = time()
+        for event in self._journal.follow():
+            self._heard = monotonic()
+            if process := self._processes.get(getattr(event, "process", "")):
+                self._advance(process, event)
+            else:
+                self._note(event)
+            observer(event)
+        self._last_read = now
+
+    def _note(self, event: events.Event) -> None:
+        ending = self.ending
         match event:
             case events.Configured():
-                self.ending.configured = event
+                ending.configured = event
+            case events.Declined():
+                ending.declined = event.option
             case events.Collected():
                 self._owed = len(event.tests)
             case events.Uncollected() if event.result.outcome.failing:
-                self.ending.failures += 1
+                ending.failures += 1
             case events.Joined():
                 self._processes[event.process] = Process(event.process, event.pid, event.worker)
-            case _ if process := self._processes.get(getattr(event, "process", "")):
-                self._advance(process, event)
+            case events.Covered():
+                ending.covered = event
+            case events.Concluded():
+                ending.concluded = event
+            case events.Objected():
+                ending.objections.append(event.status)
 
     def _advance(self, process: Process, event: events.Event) -> None:
-        timeout = self._instructions.timeout
         match event:
             case events.Entered():
                 process.phase, process.errors = event.phase, event.errors
                 self._allow(process, process.limit)
             case events.Started():
-                self._start(process, event)
+                self._start(process, event.test)
+            case events.Tried():
+                self._tried(process, event)
             case events.Limited():
                 self._allow(process, event.seconds)
-            case events.Tried():
-                self.ending.reported.add(event.test)
-                self.ending.failures += event.result.outcome.failing
-                process.test, process.overdue = "", False
+            case events.Preparing():
+                process.fixtures.append(event.fixture)
+            case events.Prepared():
+                process.fixtures.pop()
+                self._fixtures.survived(event.fixture)
             case events.Collecting():
-                process.node = event.node
-                if event.node and not event.is_folder:
-                    self.ending.imported.append(event.node)
-                self._allow(process, timeout + IMPORT_ALLOWANCE)
+                self._collecting(process, event)
             case events.Stopped():
                 self._stopped(process, event.error)
             case events.Finished():
-                process.finished, process.test, process.node = True, "", ""
+                process.stage, process.node = Stage.FINISHED, ""
                 self.ending.stop_reason = self.ending.stop_reason or event.reason
             case events.Exited():
                 self.exited(process.name, event.status)
 
-    def _start(self, process: Process, event: events.Started) -> None:
+    def _start(self, process: Process, test: str) -> None:
         self.ending.startup = self.ending.startup or self._heard - self._began
-        if process.ran[-1:] != [event.test]:
-            process.ran.append(event.test)
-        process.test, process.phase, process.errors, process.started = event.test, "setup", (), self._heard
+        if process.ran[-1:] != [test]:
+            process.ran.append(test)
+        process.stage, process.node, process.phase, process.errors = Stage.TESTING, test, "setup", ()
+        process.started, process.started_after = self._heard, self._last_read
         self._allow(process, self._instructions.timeout)
 
+    def _tried(self, process: Process, event: events.Tried) -> None:
+        self.ending.reported.add(event.test)
+        if event.result.outcome.failing:
+            self.ending.failures += 1
+            self.ending.failed_after.setdefault(event.test, process.started_after)
+        if process.fate is not Fate.SETTLED:
+            process.fate = Fate.RUNNING
+            process.rest()
+
+    def _collecting(self, process: Process, event: events.Collecting) -> None:
+        if not event.node:
+            process.rest()
+            return
+        process.stage, process.node = Stage.IMPORTING, event.node
+        if not event.is_folder:
+            self.ending.imported.append(event.node)
+        self._allow(process, self._instructions.timeout + IMPORT_ALLOWANCE)
+
     def _allow(self, process: Process, seconds: float) -> None:
-        if self._instructions.timeout and not process.overdue:
+        if self._instructions.timeout and process.fate is Fate.RUNNING:
             process.limit, process.deadline = seconds, self._heard + seconds
 
     def check_clock(self) -> None:
@@ -140,80 +152,94 @@ class Monitor:
                 self._overdue(process)
         if busy:
             return
-        silence = now - self._heard
+        silence, main = now - self._heard, self._main
         if self.ending.disrupted and len(self.ending.reported) < self._owed and silence > STALL_SECONDS:
-            self.hopeless = True
-        elif timeout and silence > timeout + IMPORT_ALLOWANCE + DUMP_SECONDS * self._main.overdue:
-            self._main.limit = timeout + IMPORT_ALLOWANCE
-            self._overdue(self._main)
+            self._lose_hope()
+        elif timeout and silence > timeout + IMPORT_ALLOWANCE:
+            if main.fate is Fate.SETTLED:
+                self._lose_hope()
+            elif main.fate is Fate.RUNNING or now > main.deadline:
+                main.limit = timeout + IMPORT_ALLOWANCE
+                self._overdue(main)
+
+    def _lose_hope(self) -> None:
+        if self.course is Course.GOING:
+            self.course = Course.HOPELESS
 
     def _overdue(self, process: Process) -> None:
         """First ask for a stack, then insist, then give the whole session up."""
-        if not process.overdue:
-            process.overdue, process.deadline = True, monotonic() + DUMP_SECONDS
+        if process.fate is Fate.RUNNING:
+            process.fate, process.deadline = Fate.OVERDUE, monotonic() + DUMP_SECONDS
             send(process.pid, signal.SIGABRT)
         elif process.pid:
             send(process.pid, signal.SIGKILL)
             self.exited(process.name, -signal.SIGKILL)
         else:
             self.exited(process.name, None)
-            self.hopeless = True
+            self._lose_hope()
 
     def _stopped(self, process: Process, error: Error) -> None:
-        if error.message.startswith("Exit: ") and process.test and process.phase == "setup":
+        if error.message.startswith("Exit: ") and process.where == "setup":
             # A fixture says that the environment is unfit, and would say so for every other test.
             self.ending.stop_reason = error.message
-        if process is not self._main or process.test or process.node or not self.ending.disrupted:
-            where = error.where or self._where(process)
+        is_aftermath = process is self._main and process.stage is Stage.STARTING and self.ending.disrupted
+        if not is_aftermath:  # xdist's controller stumbles over what a worker's death has left.
+            where = error.where or process.where
             self._pin(
                 process, Outcome.CRASHED, Error(f"Stopped pytest: {error.message}", error.detail, where)
             )
 
     def exited(self, name: str, status: int | None) -> None:
-        process, where = self._processes[name], self._where(self._processes[name])
-        if process.overdue:
-            self._pin(process, Outcome.TIMED_OUT, self._remains.timeout(name, process.limit, where))
-        elif not self._is_orderly(process, status):
-            self._pin(process, Outcome.CRASHED, self._remains.crash(name, status, where))
+        process, postmortem = self._processes[name], self._postmortem
         process.pid = None
+        if process.fate is Fate.OVERDUE:
+            self._pin(process, Outcome.TIMED_OUT, postmortem.timeout(name, process.limit, process.where))
+        elif not self._is_orderly(process, status):
+            has_started = process.stage is not Stage.STARTING
+            error = (
+                postmortem.crash(name, status, process.where)
+                if has_started
+                else postmortem.failure_to_start(name, status)
+            )
+            self._pin(process, Outcome.CRASHED, error)
+        elif process is self._main and process.fate is Fate.RUNNING and self.course is not Course.ABANDONED:
+            self.ending.status = status
 
     def _is_orderly(self, process: Process, status: int | None) -> bool:
+        finished = process.stage is Stage.FINISHED
         if process is self._main:
-            refused = status == USAGE_ERROR and not (process.test or process.node)
-            return refused or (process.finished and status is not None and status >= 0)
-        if process.finished:
-            # xdist kills a worker that is slow to leave.
-            return status is None or status >= 0 or status == -signal.SIGKILL
-        return False
-
-    def _where(self, process: Process) -> str:
-        if process.test:
-            return "" if process.phase == "call" else process.phase
-        if process.node:
-            return "collection"
-        return "exit" if process.finished else "between tests" if process.ran else "start-up"
+            refused = status == USAGE_ERROR and not process.is_busy
+            return refused or (finished and status is not None and status >= 0)
+        return finished and status in (None, 0, -signal.SIGKILL)  # xdist kills a worker that is slow to go.
 
     def _pin(self, process: Process, outcome: Outcome, error: Error) -> None:
         # A controller that ends takes its workers with it, in the middle of whatever they run.
-        dismissed = process is not self._main and self._main.finished and not process.finished
-        if not (process.settled or self.abandoned or dismissed):
+        dismissed = self._main.stage is Stage.FINISHED and process.stage is not Stage.FINISHED
+        if not (process.fate is Fate.SETTLED or self.course is Course.ABANDONED or dismissed):
             self.ending.disrupted = True
             self._record(process, outcome, error)
-        process.settled, process.test, process.node = True, "", ""
+        process.fate = Fate.SETTLED
 
     def _record(self, process: Process, outcome: Outcome, error: Error) -> None:
-        if process.test:
-            duration = round(monotonic() - process.started, 3)
-            result = Try(
-                outcome, duration, (*process.errors, error), output=self._remains.output(process.name)
-            )
-            self._journal.write(events.Tried(process.name, process.test, result))
+        if process.stage is Stage.TESTING:
+            self._record_test(process, outcome, error)
             return
-        # xdist would start replacements that die in the same place, without end.
-        self.hopeless = self.hopeless or not (process.finished or process is self._main)
-        if not process.node:
+        if process.stage is not Stage.FINISHED and process is not self._main:
+            self._lose_hope()  # xdist would start replacements that die in the same place, without end.
+        if process.stage is not Stage.IMPORTING:
             self.ending.faults.append(error)
             return
         self.ending.broken.append(process.node)
         if self._instructions.selection.files is None:
             self._journal.write(events.Uncollected(process.node, Try(outcome, errors=(error,))))
+
+    def _record_test(self, process: Process, outcome: Outcome, error: Error) -> None:
+        duration = round(monotonic() - process.started, 3)
+        output = self._postmortem.output(process.name)
+        result = Try(outcome, duration, (*process.errors, error), output=output)
+        self._journal.write(events.Tried(process.name, process.node, result))
+        if process.fixtures:
+            fixture = process.fixtures[-1]
+            self._fixtures.died(fixture, error)
+            if fixture in self._fixtures.fatal and process is not self._main:
+                self._lose_hope()  # Only a new session's workers can be told.

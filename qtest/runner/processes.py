@@ -7,8 +7,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import IO
 
+from qtest.triage.errors import InputError
+
 # Its input closes when the supervisor ends, however that happens. It then kills its whole group.
 _GUARD = ("/bin/sh", "-c", "trap '' HUP INT TERM; read line; kill -s KILL 0")
+
+
+def require_posix() -> None:
+    if os.name != "posix":
+        raise InputError("running tests under qtest needs Linux or macOS; plain pytest works here")
 
 
 @contextmanager

@@ -1,23 +1,17 @@
 """Tells flakes from victims: a test that passed on retry is run again after all that came before it.
 
 The steps before a test are the files that its process imported, and then the tests that it ran.
-Replays go to a journal of their own, because their passes and failures are not tries.
 """
 
 from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path
 
-from qtest.protocol.instructions import Selection
-from qtest.protocol.journal import Journal
 from qtest.runner.bisection import Bisection, Erratic, Steps
 from qtest.runner.budget import Budget
-from qtest.runner.first_pass import FirstPass
-from qtest.runner.retries import worker_of
+from qtest.runner.job import Job
+from qtest.runner.replayer import Replayer
 from qtest.triage.formats import events
 from qtest.triage.model.ids import file_of
-from qtest.triage.model.results import Outcome, still_fails
-from qtest.triage.readers.journal.ledger import Ledger
 
 MAX_NAMED = 200
 """Of a search that was cut short, only the nearest candidates are kept."""
@@ -28,12 +22,12 @@ class Inconclusive(Exception):
 
 
 class Replays:
-    def __init__(self, first: FirstPass, budget: Budget, path: Path) -> None:
-        self._first = first
-        self._ledger = first.journal.ledger
+    def __init__(self, job: Job, replayer: Replayer, budget: Budget) -> None:
+        self._job = job
+        self._ledger = job.ledger
+        self._replayer = replayer
         self._budget = budget
-        self._journal = Journal(path)
-        self._imported = set(first.imported)
+        self._imported = set(job.imported)
 
     def run(self) -> None:
         """What this leaves unsettled stays in ``Results.unreplayed``, and is never a confirmed flake."""
@@ -45,7 +39,6 @@ class Replays:
         for victims in [self._failing_again(tests) for tests in by_process.values()]:
             while victims:
                 victims = self._search(victims[0], victims[1:])
-        self._journal.record(events.Closed())
 
     def _failing_again(self, tests: Sequence[str]) -> list[str]:
         """One replay serves all the tests of a process, unless it dies on the way."""
@@ -82,14 +75,13 @@ class Replays:
         return [test for test in others if not failed.get(test)]
 
     def _steps_before(self, test: str) -> Steps:
-        ran = self._first.sessions.processes[self._ledger.failed_in[test]].ran
-        files = [file for file in self._first.imported if file != file_of(test)]
-        return (*files, *ran[: ran.index(test)])
+        files = [file for file in self._job.imported if file != file_of(test)]
+        return (*files, *self._job.ran_before(test))
 
     def _ran_alone(self, test: str) -> bool:
         """Whether the retry that passed had its process to itself."""
         passed_in = self._ledger.passed_in[test]
-        return self._first.sessions.processes[passed_in].ran == [test]
+        return self._job.sessions.processes[passed_in].ran == [test]
 
     def _fails_after(self, steps: Steps, test: str) -> bool:
         failed = self._replay(steps, [test])
@@ -99,22 +91,12 @@ class Replays:
 
     def _replay(self, steps: Steps, tests: Sequence[str], watched: Sequence[str] = ()) -> dict[str, bool]:
         """Whether each of ``tests`` and ``watched`` failed, unless it was skipped or not reached."""
-        if not self._budget.affords():
-            return {}
+        imports = [step for step in steps if step in self._imported]
         earlier = [step for step in steps if step not in self._imported]
-        files = {file_of(step) for step in (*steps, *tests)}
-        worker = worker_of(self._first, tests[0]) or None
-        ledger = self._journal.ledger = Ledger()
-        selection = Selection((*earlier, *tests), tuple(files), self._first.broken, worker)
-        ending = self._first.sessions.run(selection, self._journal, self._budget.deadline)
-        # xdist carries on after a crash, but in a new process, which has not seen the steps.
-        reached = set(next((process.ran for process in ending.processes.values() if process.ran), ()))
-        tries = {test: ledger.results.tries_of(test) for test in (*tests, *watched) if test in reached}
-        return {
-            test: still_fails(own)
-            for test, own in tries.items()
-            if still_fails(own) or any(attempt.outcome is Outcome.PASSED for attempt in own)
-        }
+        worker = self._job.process_of(tests[0]).worker or None
+        replay = self._replayer.run_tests((*earlier, *tests), worker, self._budget, imports)
+        outcomes = {test: replay.failed(test) for test in (*tests, *watched)}
+        return {test: failed for test, failed in outcomes.items() if failed is not None}
 
     def _settle(self, test: str, polluters: Steps) -> None:
-        self._first.journal.record(events.Replayed(test, polluters))
+        self._job.journal.record(events.Replayed(test, polluters))

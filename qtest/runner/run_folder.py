@@ -5,6 +5,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from qtest.protocol.journal import Journal
+from qtest.runner.processes import require_posix
 from qtest.runner.provenance import unique_name
 from qtest.triage.errors import InputError
 from qtest.triage.formats.run_file import RUN_FILE, JobEntry, RunFile, write_run_file
@@ -31,12 +32,14 @@ def default_path() -> Path:
 
 class RunFolder:
     def __init__(self, path: Path, run_file: RunFile, job: JobEntry, shard: Shard | None) -> None:
+        require_posix()
         for name in _OURS:
             if (path / name).exists():
                 raise InputError(f"{path} already holds {name}; remove it, or give --out another folder")
         self._is_new = not path.exists()
         path.mkdir(parents=True, exist_ok=True)
         self.path = path.resolve()
+        self.shown = path
         self._run_file = run_file
         # The log is not listed: its replays, and xdist's guesses at what crashed, would be read as failures.
         self._job = replace(job, journal=JOURNAL)
@@ -55,6 +58,7 @@ class RunFolder:
             self.path.rmdir()
 
     def conclude(self) -> None:
+        self.journal.mend()
         ledger = self.journal.ledger
         results = ledger.results
         write_junit(self.path / JUNIT, self._job.name, results, ledger.subtests)
@@ -64,6 +68,7 @@ class RunFolder:
             or results.gaps
             or results.errors
             or results.polluters
+            or results.held_back
             or any(map(still_fails, results.tries.values()))
         )
         self._describe(replace(self._job, conclusion="failure" if failed else "success", junit=(JUNIT,)))

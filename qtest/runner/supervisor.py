@@ -1,125 +1,125 @@
-"""A whole run: the first pass, the retries, the replays, and the closing of its folder."""
+"""A whole run: the first pass, all that follows from it, and the closing of its folder."""
 
-import os
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from qtest.protocol.instructions import Selection
-from qtest.protocol.journal import Journal
-from qtest.runner import budget
-from qtest.runner.arguments import Arguments
-from qtest.runner.budget import Budget
-from qtest.runner.first_pass import FirstPass
+from qtest.runner import checkout
+from qtest.runner.advice import Advice
+from qtest.runner.budget import Limits
+from qtest.runner.command import Command
+from qtest.runner.environment import describe_environment
+from qtest.runner.full_pass import FullPass, NotARun, Refused
+from qtest.runner.gates import WHERE
+from qtest.runner.job import Job
+from qtest.runner.leftovers import Leftovers
 from qtest.runner.processes import Interrupt
 from qtest.runner.progress import Progress
-from qtest.runner.replays import Replays
+from qtest.runner.repetition import Repetition
 from qtest.runner.request import Request
-from qtest.runner.retries import Retries
 from qtest.runner.run_folder import LOG, REPLAYS, RunFolder
-from qtest.runner.sessions import Sessions, hash_seed
-from qtest.triage.errors import InputError
+from qtest.runner.sessions import HASH_SEED, Sessions
 from qtest.triage.formats import events
-from qtest.triage.model.results import Results, still_fails
+from qtest.triage.model.results import Error
 from qtest.triage.readers.journal import cut_short
-
-DEFAULT_TIMEOUT = 900.0
-DEFAULT_RETRIES = 2
+from qtest.triage.wording import listing
 
 
-@dataclass(frozen=True)
-class Limits:
-    """A budget of ``None`` follows from the first pass."""
+@dataclass(frozen=True, kw_only=True)
+class Supervisor:
+    folder: RunFolder
+    request: Request
+    limits: Limits
+    seed: int
+    outputs: Sequence[str]
+    """Patterns of files that tests write and never read."""
+    advice: Advice
+    progress: Progress
 
-    timeout: float = DEFAULT_TIMEOUT
-    retries: int = DEFAULT_RETRIES
-    retry_budget: float | None = None
-    replay_budget: float | None = None
+    def run(self) -> list[str]:
+        """Returns the lines of pytest's own summary that the triage does not replace."""
+        leftovers = Leftovers(checkout.top() or Path.cwd(), self.outputs, self._greeting)
+        with Interrupt() as interrupt:
+            job = self._job(interrupt)
+            first = self._first_pass(job)
+            if job.configured:
+                leftovers.include(Path(job.configured.root), job.configured.outputs)
+            if self.limits.repeat:
+                self._repeat(job, first, self.limits.repeat)
+            elif job.configured:
+                replays, say = self.folder.path / REPLAYS, self.progress.say
+                Repetition(job, self.limits, self.advice, leftovers, replays, say).run(first.endings)
+            self._close(job, first)
+        return [line for ending in first.endings for line in ending.summary]
 
+    @property
+    def _greeting(self) -> str:
+        return f"Run folder: {self.folder.shown}"
 
-@contextmanager
-def _sessions(arguments: Arguments, timeout: float, log: Path | None = None) -> Iterator[Sessions]:
-    if os.name != "posix":
-        raise InputError("running tests under qtest needs Linux or macOS; plain pytest works here")
-    with Interrupt() as interrupt, tempfile.TemporaryDirectory(prefix="qtest-") as name:
-        scratch = Path(name)
-        yield Sessions(
-            arguments.words, log or scratch / LOG, scratch, timeout, interrupt, arguments.default_workers()
+    def _job(self, interrupt: Interrupt) -> Job:
+        request, journal = self.request, self.folder.journal
+        journal.record(events.Described(describe_environment(), self.limits.repeat or 0))
+        journal.record(events.Seeded(HASH_SEED, request.hash_seed))
+        sessions = Sessions(
+            arguments=request.arguments.words,
+            log=self.folder.path / LOG,
+            timeout=self.limits.timeout,
+            interrupt=interrupt,
+            hash_seed=request.hash_seed,
+            seed=self.seed,
+            default_workers=request.arguments.default_workers(),
+            show=self.progress.say,
         )
+        job = Job(sessions, journal)
+        sessions.observer = lambda event: self._observe(job, event)
+        return job
 
+    def _observe(self, job: Job, event: events.Event) -> None:
+        if isinstance(event, events.Configured) and not job.configured:
+            self.progress.verbose = event.verbose
+            self.progress.say(self._greeting)
+            if seeds := [f"{name}={value}" for name, value in job.results.seeds.items() if name != HASH_SEED]:
+                self.progress.say(f"Seeds: {' '.join(seeds)}")
+        self.progress.observe(event)
 
-def supervise(
-    folder: RunFolder, request: Request, selection: Selection, limits: Limits, progress: Progress
-) -> None:
-    journal, arguments = folder.journal, request.arguments
-    with _sessions(arguments, limits.timeout, folder.path / LOG) as sessions:
-        sessions.shard_options, sessions.observer = request.shard_options, progress.observe
-        first = FirstPass(sessions, journal)
-        first.run(selection)
-        if first.refusal:
-            folder.discard()
-            raise InputError(first.refusal)
-        progress.end_first_pass()
-        _note_collection(first, arguments)
-        _retry(first, limits, progress)
-        _replay(first, limits, folder.path / REPLAYS, progress)
-        if sessions.interrupt.signal:
-            journal.record(
-                events.Gap(cut_short(f"was interrupted by {sessions.interrupt.signal}", journal.ledger))
-            )
+    def _first_pass(self, job: Job) -> FullPass:
+        first = FullPass(job, self.request.selection)
+        try:
+            first.run()
+        except (NotARun, Refused):
+            self.folder.discard()
+            raise
+        self.progress.end_first_pass()
+        job.sessions.show = lambda line: None
+        collected = job.ledger.collected
+        if job.configured:
+            sorts_sets = bool(collected and collected.sorted_sets)
+            command = Command.of(job.configured, job.results.seeds, sorts_sets=sorts_sets)
+            job.journal.record(events.Reproducible(command.words))
+        if collected is None and not job.results.errors:
+            job.journal.record(events.Gap("pytest never finished collecting the tests"))
+        return first
+
+    def _repeat(self, job: Job, last: FullPass, rounds: int) -> None:
+        """Each round is a whole pass in fresh processes."""
+        tests = tuple(test for test in job.tests if test in last.reported)
+        for number in range(2, rounds + 1):
+            if last.stopped or job.sessions.interrupt.signal or not tests:
+                return
+            self.progress.say(f"Round {number} of {rounds}.")
+            last = FullPass(job, Selection(tests=tests))
+            last.run()
+            if lost := [test for test in tests if test not in last.reported]:
+                job.journal.record(events.Gap(f"round {number} did not run {listing(lost)}"))
+
+    def _close(self, job: Job, first: FullPass) -> None:
+        journal, interrupt = job.journal, job.sessions.interrupt
+        if job.covered and job.covered.shortfall:
+            job.fail([Error(job.covered.shortfall, where=WHERE)])
+        elif job.covered and any(each.covered and each.covered.shortfall for each in first.endings):
+            self.progress.say("With the retries, coverage is enough. Its table is that of the first pass.")
+        if interrupt.signal:
+            journal.record(events.Gap(cut_short(f"was interrupted by {interrupt.signal}", job.ledger)))
         journal.record(events.Closed())
-        folder.conclude()
-
-
-def collect(arguments: Arguments) -> tuple[tuple[str, ...], Results]:
-    """The selected tests in pytest's order, and what went wrong in collecting them. Nothing is run."""
-    with _sessions(arguments, DEFAULT_TIMEOUT) as sessions:
-        first = FirstPass(sessions, Journal(sessions.scratch / "journal"))
-        first.run(Selection(collect_only=True))
-    if sessions.interrupt.signal:
-        raise KeyboardInterrupt
-    if first.refusal:
-        raise InputError(first.refusal)
-    ledger = first.journal.ledger
-    return ledger.collected.tests if ledger.collected else (), ledger.results
-
-
-def _note_collection(first: FirstPass, arguments: Arguments) -> None:
-    journal, collected = first.journal, first.journal.ledger.collected
-    if first.configured:
-        extra = ("-p", "qtest.plugin.naming") if collected and collected.sorted_sets else ()
-        journal.record(
-            events.Reproducible(arguments.rerun_command(first.configured.root, hash_seed(), extra))
-        )
-    if collected is None and not journal.ledger.results.errors:
-        journal.record(events.Gap("pytest never finished collecting the tests"))
-
-
-def _retry(first: FirstPass, limits: Limits, progress: Progress) -> None:
-    ledger = first.journal.ledger
-    failed = sum(still_fails(ledger.results.tries[test]) for test in ledger.failed_in)
-    if not (failed and limits.retries) or first.sessions.interrupt.signal:
-        return
-    progress.say(f"Retrying {failed:,} failed in fresh processes.")
-    if limits.retry_budget is None:
-        seconds, futile = budget.retry_seconds(first), budget.futile_tries(first, limits.retries)
-    else:
-        seconds, futile = limits.retry_budget, failed * limits.retries
-    Retries(first, Budget(seconds, first.sessions.interrupt), futile).run(limits.retries)
-    if untried := sum(len(ledger.results.tries[test]) == 1 for test in ledger.failed_in):
-        progress.say(f"{untried:,} could not be retried within the budget; --retry-budget raises it.")
-
-
-def _replay(first: FirstPass, limits: Limits, path: Path, progress: Progress) -> None:
-    unreplayed = first.journal.ledger.results.unreplayed
-    if not unreplayed or first.sessions.interrupt.signal:
-        return
-    progress.say(f"Replaying what ran before the {len(unreplayed):,} that passed on retry.")
-    seconds = budget.replay_seconds(first) if limits.replay_budget is None else limits.replay_budget
-    Replays(first, Budget(seconds, first.sessions.interrupt), path).run()
-    if unreplayed:
-        progress.say(
-            f"{len(unreplayed):,} could not be settled within the budget; --replay-budget raises it."
-        )
+        self.folder.conclude()

@@ -5,6 +5,4 @@ from tests.runner.project import Project
 
 @pytest.fixture
 def project(tmp_path):
-    root = tmp_path / "project"
-    root.mkdir()
-    return Project(root)
+    return Project(tmp_path / "project")

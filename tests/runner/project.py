@@ -29,8 +29,8 @@ def hang_holding_the_gil():
     ctypes.PyDLL(None).sleep(600)
 
 def nth_time(name):
-    """Counts calls across processes, from 1."""
-    with open(f"{name}.count", "a") as file:
+    """Counts calls across processes, from 1. It stands for chance, so it counts outside the project."""
+    with open(f"../{name}.count", "a") as file:
         file.write("x")
         return file.tell()
 '''
@@ -38,7 +38,7 @@ def nth_time(name):
 
 def environment(**extra):
     """Without the settings of the CI job and pytest run around us. xdist is the only other plugin."""
-    inherited = ("GITHUB_", "PYTEST_", "GIT_", "CI_", "PYTHONHASHSEED")
+    inherited = ("GITHUB_", "PYTEST_", "GIT_", "CI", "BUILD", "JENKINS_", "PYTHONHASHSEED")
     kept = {name: value for name, value in os.environ.items() if not name.startswith(inherited)}
     return kept | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": "-pxdist"} | extra
 
@@ -102,6 +102,7 @@ class Project:
     def __init__(self, root):
         self.root = root
         self._runs = 0
+        root.mkdir()
         (root / "pytest.ini").touch()
 
     def write(self, source, name="test_it.py"):
@@ -111,7 +112,7 @@ class Project:
 
     def count(self, name):
         """How often ``nth_time(name)`` was called."""
-        path = self.root / f"{name}.count"
+        path = self.root.parent / f"{name}.count"
         return path.stat().st_size if path.exists() else 0
 
     def call(self, *command, **variables):

@@ -2,17 +2,15 @@
 
 import json
 import os
-import pty
 import shlex
 import shutil
-import subprocess
 import sys
 
 import pytest
 
 from qtest.runner.arguments import SUITES, Arguments
 from tests.docs import ROOT, blocks
-from tests.runner.project import BIN, QTEST, environment, passing
+from tests.runner.project import BIN, passing
 
 
 def test_default_folder_and_progress_with_every_installed_plugin(project):
@@ -29,18 +27,6 @@ def test_default_folder_and_progress_with_every_installed_plugin(project):
         "report.html",
     }
     assert json.loads((folder / "run.json").read_text())["jobs"][0]["conclusion"] == "success"
-
-
-def test_progress_rewrites_one_line_on_a_terminal(project):
-    project.write("@pytest.mark.parametrize('number', range(3))\ndef test_it(number): time.sleep(0.2)")
-    ours, theirs = pty.openpty()
-    subprocess.run(
-        [*QTEST, "run", "."], cwd=project.root, env=environment(), stdout=subprocess.DEVNULL, stderr=theirs
-    )
-    shown = os.read(ours, 65536).decode()
-    os.close(ours)
-    os.close(theirs)
-    assert "\r\x1b[K[1/3] 1 passed" in shown
 
 
 def test_folder_that_holds_a_run_is_left_alone(project):
@@ -62,7 +48,6 @@ def test_folder_that_holds_a_run_is_left_alone(project):
         ("--plan absent.json .", "absent.json"),
         ("tets", "not found: tets"),
         ("--no-such-option .", "--no-such-option"),
-        ("--collect-only .", "use it with plain pytest"),
     ],
 )
 def test_wrong_usage(project, arguments, message):
@@ -127,11 +112,11 @@ def test_only_whole_suites_get_workers_by_default(monkeypatch):
     assert [Arguments((str(path),)).default_workers() for path in selections] == [8, 1, 1, 1]
 
 
-def test_no_path_means_the_suites_from_any_folder(tmp_path, monkeypatch):
+def test_suites_are_found_from_any_folder_that_has_none_of_its_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert Arguments(("-k", "linear")).or_suites().words[-3:] == (str(SUITES), "-k", "linear")
+    assert Arguments(("suites", "-k", "linear")).with_suites().words[-3:] == (str(SUITES), "-k", "linear")
     (tmp_path / "suites").mkdir()
-    assert Arguments(("suites",)).or_suites().words == ("suites",)
+    assert Arguments(("suites",)).with_suites().words == ("suites",)
 
 
 def test_no_path_without_torch_says_what_to_install(project):

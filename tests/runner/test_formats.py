@@ -84,7 +84,7 @@ def test_random_damage_gives_results_or_a_clear_error(file):
     [
         (b"", "not a qtest journal"),
         (JOURNAL.decode().encode("utf-16"), "in UTF-8"),
-        (b'{"event": "new", "schema": 2}', "has schema 2"),
+        (b'{"event": "new", "schema": 3}', "has schema 3"),
         (JOURNAL.replace(b'"index":1', b'"index":3'), "shard 3/2"),
         (b'{"event":"opened","schema":1,"shard":{"index":1,"count":99999999999}}', "impossible"),
         (JOURNAL + b"junk\n" * 200, "lines are damaged"),

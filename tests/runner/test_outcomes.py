@@ -66,7 +66,7 @@ def test_rerun_plugin(): assert nth_time("plugin") > 2
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    project = Project(tmp_path_factory.mktemp("project"))
+    project = Project(tmp_path_factory.mktemp("outcomes") / "project")
     project.write(EVERY_KIND)
     run = project.run("-prerunfailures", retries=2)
     run.triaged_junit = project.triage(run.folder / "junit.xml")
@@ -81,7 +81,14 @@ def cases(run):
 
 
 def test_counts_are_of_tests_and_not_of_tries(run):
-    assert run.report["tests"] == {"total": 21, "passed": 3, "failed": 8, "flaky": 8, "skipped": 2}
+    assert run.report["tests"] == {
+        "total": 21,
+        "passed": 3,
+        "failed": 8,
+        "flaky": 8,
+        "skipped": 2,
+        "expected_failures": 1,
+    }
 
 
 @pytest.mark.parametrize(
@@ -120,7 +127,7 @@ def test_errors_say_what_and_where(run):
 
 
 def test_skips_are_counted_by_reason_and_labels_are_kept(run):
-    assert {"reason": "not today", "backend": "", "count": 1} in run.report["skips"]
+    assert {"reason": "not today", "backend": "", "count": 1, "expected": False} in run.report["skips"]
     assert run.results.labels == {"test_it.py::test_pass": {"backend": "qnnpack"}}
 
 
@@ -132,7 +139,7 @@ def test_junit_keeps_every_try_and_subtest(cases):
     assert tags("test_fail") == ["failure", "rerunFailure", "rerunFailure", "system-out"]
     assert tags("test_crash_then_pass") == ["flakyFailure"]
     assert tags("test_rerun_plugin") == ["flakyFailure", "flakyFailure"]
-    assert r"said \x1b[31m<this>\x00" in cases["test_fail"].system_out
+    assert "said <this>" in cases["test_fail"].system_out
     assert [failure.message[-11:] for failure in cases["test_sub_test"].result] == [
         "n (size=0))",
         "n (size=2))",

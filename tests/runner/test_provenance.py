@@ -7,7 +7,8 @@ import subprocess
 import pytest
 
 from qtest.runner.ci import read_ci
-from qtest.runner.provenance import Stated, default_config, describe_run
+from qtest.runner.environment import default_config
+from qtest.runner.provenance import Stated, describe_run
 from tests.runner.project import passing
 
 

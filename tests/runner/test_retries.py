@@ -23,12 +23,12 @@ def polluters(run):
 def test_flake_is_retried_by_default_in_a_fresh_process_and_confirmed_by_a_replay(project):
     project.write(
         passing(2)
-        + "def test_flake():\n    Path(f'pid-{os.getpid()}').touch()\n    assert nth_time('flake') > 1"
+        + "def test_flake():\n    Path(f'../pid-{os.getpid()}').touch()\n    assert nth_time('flake') > 1"
     )
     assert project.qtest("run", "--out", "run", ".").returncode == 0
     flake = project.triage("run").failures["test_flake"]
     assert (flake["verdict"], flake["confirmed"], flake["tries"]) == ("flaky", True, ["failed", "passed"])
-    assert len(list(project.root.glob("pid-*"))) == 3
+    assert len(list(project.root.parent.glob("pid-*"))) == 3
 
 
 def test_polluter_is_named_among_two_hundred_tests_in_few_sessions(project):

@@ -8,14 +8,14 @@ SUITE = """
 
     @pytest.mark.parametrize("number", range(4))
     def test_seed(number):
-        with open("seeds.txt", "a") as file:
+        with open("../seeds.txt", "a") as file:
             print(running._state.seed, file=file)
         assert number
 """
 
 
 def seeds_seen(project):
-    path = project.root / "seeds.txt"
+    path = project.root.parent / "seeds.txt"
     seeds = set(path.read_text().split())
     path.unlink()
     return seeds

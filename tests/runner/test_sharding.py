@@ -163,14 +163,14 @@ def test_measured_setup_keeps_a_files_tests_together(project):
     assert [len({test.partition("::")[0] for test in tests}) for tests in planned] == [1, 1]
 
 
-def test_recent_failures_and_changed_files_go_first(project):
+def test_recent_failures_and_changed_files_go_first_on_request(project):
     (project.root / ".gitignore").write_text(".*\n__pycache__\n")
     project.write(passing(2) + "def test_failing(): assert 0", "test_a.py")
     project.write(passing(1), "test_z.py")
     project.commit()
     project.qtest("record", project.run().folder, "--history", ".history")
     project.write(passing(2), "test_z.py")
-    run = project.run("--history", ".history")
+    run = project.run("--history", ".history", "--suspects-first", "--extra-budget=0")
     events = map(json.loads, (run.folder / "journal.jsonl").read_text().splitlines())
     assert [event["test"] for event in events if event["event"] == "started"] == [
         "test_a.py::test_failing",

@@ -10,6 +10,7 @@ from qtest.triage.formats import events
 from qtest.triage.formats.plan import MAX_SHARDS
 from qtest.triage.formats.version import UNREADABLE, check_schema
 from qtest.triage.model.results import Results
+from qtest.triage.readers.journal.cleaning import cleaned
 from qtest.triage.readers.journal.ledger import Ledger
 from qtest.triage.wording import listing
 
@@ -39,7 +40,7 @@ def read_journal(path: Path) -> Results:
     if not ledger.closed:
         ledger.results.gaps.append(cut_short("was killed", ledger))
     ledger.results.gaps = list(dict.fromkeys(ledger.results.gaps))
-    return ledger.results
+    return cleaned(ledger.results)
 
 
 def cut_short(how: str, ledger: Ledger) -> str:

@@ -4,7 +4,11 @@ from msgspec.structs import replace
 
 from qtest.triage.formats import events
 from qtest.triage.model.ids import file_of
-from qtest.triage.model.results import Outcome, Results, Shard
+from qtest.triage.model.results import Outcome, Results, Shard, Try
+
+
+def _is_skip(attempt: Try) -> bool:
+    return attempt.outcome in (Outcome.SKIPPED, Outcome.XFAILED)
 
 
 class Ledger:
@@ -32,8 +36,21 @@ class Ledger:
                 pass  # Half of all lines, so they are dismissed first.
             case events.Started():
                 self.running[event.process] = event.test
+                self._label(event.test, event.labels)
             case events.Tried():
                 self._tried(event)
+            case events.Labelled():
+                self._label(event.test, event.labels)
+            case events.Met():
+                self.results.defects[event.defect.id] = event.defect
+            case events.Described():
+                self.results.environment, self.results.repeats = event.environment, event.repeats
+            case events.Seeded():
+                self.results.seeds[event.name] = event.value
+            case events.Doubted():
+                self.results.doubts.setdefault(event.test, event.reason)
+            case events.HeldBack():
+                self.results.held_back[event.test] = event.reason
             case events.Uncollected() if event.node not in self.results:
                 self.results.add(event.node, event.result)
             case events.Collected():
@@ -54,21 +71,30 @@ class Ledger:
     def _tried(self, event: events.Tried) -> None:
         test, results = event.test, self.results
         self.running.pop(event.process, None)
+        if test in results.tries and not results.repeats and all(map(_is_skip, results.tries[test])):
+            del results.tries[test]  # It has got its turn after all.
         results.add(test, event.result)
         if event.result.outcome.failing:
             self.failed_in.setdefault(test, event.process)
-        elif (
-            event.result.outcome is Outcome.PASSED
-            and self.failed_in.get(test, event.process) != event.process
-        ):
-            self.passed_in[test] = event.process
-            results.unreplayed.add(test)
-        if event.labels:
-            results.labels[test] = event.labels
+        elif event.result.outcome is Outcome.PASSED and test in self.failed_in and not event.result.extra:
+            self._passed_after_failing(event)
+        self._label(test, event.labels)
         if event.subtests:
             self.subtests[test] = event.subtests
         if event.shared_setup:
             self._add_setup(event.process, file_of(test), event.shared_setup)
+
+    def _passed_after_failing(self, event: events.Tried) -> None:
+        test = event.test
+        if self.failed_in[test] != event.process:
+            self.passed_in[test] = event.process
+            self.results.unreplayed.add(test)
+        if event.alias:
+            self.results.doubts[test] = f"its id, and so perhaps its input, differed on retry: {event.alias}"
+
+    def _label(self, test: str, labels: dict[str, str]) -> None:
+        if labels:
+            self.results.labels[test] = self.results.labels.get(test, {}) | labels
 
     def _add_setup(self, process: str, file: str, seconds: float) -> None:
         """Each process pays a file's setup for itself, so the cost is the most that one has paid."""
@@ -82,6 +108,7 @@ class Ledger:
         self.collected = event
         results.expected.update(event.tests)
         results.gaps += event.gaps
+        results.scope, results.deselected = set(event.scope), set(event.deselected)
         if results.shard:
             results.shard = replace(results.shard, digest=event.digest)
 

@@ -1,0 +1,47 @@
+"""``qtest rerun``."""
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+import click
+
+from qtest.cli.options import judge, warn
+from qtest.cli.pytest_command import PytestCommand, RunOptions, run_options
+from qtest.cli.run import run
+from qtest.protocol.words import masked
+from qtest.runner.reruns import requests
+from qtest.triage.model.report import Status
+from qtest.triage.render.console import plain
+from qtest.triage.wording import count
+
+
+@click.command(cls=PytestCommand)
+@run_options
+@click.argument("source", metavar="RUN", type=click.Path(path_type=Path))
+@click.argument("pytest_args", nargs=-1, type=click.UNPROCESSED)
+def command(source: Path, pytest_args: tuple[str, ...], **values: Any) -> None:
+    """Run only the blocking failures of a run folder again, with its seeds and pytest options.
+
+    RUN may also be a folder or zip of a run's shards, or a JUnit file. Give it the history that judged
+    the run, or what that excused counts as blocking too. Arguments after RUN go to pytest.
+
+    Exits as 'qtest run' does.
+    """
+    options = RunOptions.read(values)
+    with judge([source], options.history, own_shard=True) as report:
+        blocking = [failure for failure in report.failures if failure.status is not Status.PASS]
+    tests = [failure for failure in blocking if failure.test]
+    warn(
+        plain(f"No single test repeats this failure of {failure.job.name}: {failure.headline}")
+        for failure in blocking
+        if not failure.test
+    )
+    if not tests:
+        warn([f"{source} has no blocking test to run again."])
+        raise SystemExit(report.status.exit_code)
+    asked = list(requests(tests, pytest_args, source))
+    for request in asked:
+        words = shlex.join(masked(request.arguments.options))
+        warn([plain(f"Running {count(len(request.selection.tests or ()), 'test')} again with {words}")])
+    run(asked, options)

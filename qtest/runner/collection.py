@@ -1,0 +1,42 @@
+"""Asks pytest what it would run, and runs nothing."""
+
+from pathlib import Path
+
+from qtest.protocol.instructions import Selection
+from qtest.protocol.journal import Journal
+from qtest.runner.arguments import SUITES, Arguments
+from qtest.runner.budget import DEFAULT_TIMEOUT
+from qtest.runner.folders import seems_to_hold_tests
+from qtest.runner.full_pass import FullPass, NotARun, Refused
+from qtest.runner.job import Job
+from qtest.runner.processes import Interrupt, require_posix
+from qtest.runner.run_folder import JOURNAL, LOG
+from qtest.runner.sessions import Sessions, scratch_folder
+
+
+def collect(arguments: Arguments) -> Job:
+    require_posix()
+    with Interrupt() as interrupt, scratch_folder() as scratch:
+        log = Path(scratch, LOG)
+        sessions = Sessions(arguments=arguments.words, log=log, timeout=DEFAULT_TIMEOUT, interrupt=interrupt)
+        job = Job(sessions, Journal(Path(scratch, JOURNAL)))
+        FullPass(job, Selection(census=True, collect_only=True)).run()
+    if interrupt.signal:
+        raise KeyboardInterrupt
+    return job
+
+
+def project_or_suites(arguments: Arguments) -> Arguments:
+    """With no path: what pytest would run, or in a folder without tests, the quantization suites."""
+    if arguments.paths or seems_to_hold_tests(Path.cwd()) or _pytest_finds_tests(arguments):
+        return arguments.with_suites()
+    return Arguments((str(SUITES), *arguments.words)).with_suites()
+
+
+def _pytest_finds_tests(arguments: Arguments) -> bool:
+    """Under the project's own names, or as doctests. An error is a project's too."""
+    try:
+        job = collect(arguments)
+    except (NotARun, Refused):
+        return False
+    return bool(job.tests or job.results or job.results.errors or job.results.deselected)

@@ -1,0 +1,133 @@
+"""All that follows the first pass: each step repeats some tests, to learn what their results mean."""
+
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+
+from qtest.protocol.instructions import Selection
+from qtest.runner.advice import Advice
+from qtest.runner.budget import Limits
+from qtest.runner.ending import Ending
+from qtest.runner.extra_tries import ExtraTries
+from qtest.runner.gates import objections
+from qtest.runner.job import Job
+from qtest.runner.leftovers import Leftovers
+from qtest.runner.prerequisites import Prerequisites
+from qtest.runner.replayer import Replayer
+from qtest.runner.replays import Replays
+from qtest.runner.retries import Retries
+from qtest.triage.formats import events
+
+MAX_NAMED_FILES = 3
+
+
+class Repetition:
+    def __init__(
+        self,
+        job: Job,
+        limits: Limits,
+        advice: Advice,
+        leftovers: Leftovers,
+        replays: Path,
+        say: Callable[[str], None],
+    ) -> None:
+        self._job = job
+        self._limits = limits
+        self._advice = advice
+        self._leftovers = leftovers
+        self._say = say
+        self._replayer = Replayer(job, replays)
+        self._prerequisites = Prerequisites(job, self._replayer)
+
+    def run(self, first_pass: Sequence[Ending]) -> None:
+        job = self._job
+        with closing(self._replayer):
+            retries = self._retry()
+            self._doubt_passes_after_leftovers()
+            self._replay()
+            self._judge_gates(first_pass, retries)
+            if not job.sessions.interrupt.signal:
+                for remark in ExtraTries(job, self._replayer, self._limits, self._all_left).run(self._advice):
+                    self._say(remark)
+
+    def _retry(self) -> list[Ending]:
+        job, limits = self._job, self._limits
+        self._look()
+        self._run_dependents()
+        retries = Retries(job, limits.for_retries(job), limits.futile_tries(job))
+        if not (limits.rounds and retries.candidates()) or job.sessions.interrupt.signal:
+            return []
+        self._say(f"Retrying {len(retries.candidates()):,} failed in fresh processes.")
+        for remaining in reversed(range(limits.rounds)):
+            self._retry_round(retries, retries.candidates(), is_last=not remaining)
+        while limits.retries is None and (hopeful := set(self._advice.further_retries(job.results))):
+            if not self._retry_round(retries, [test for test in retries.candidates() if test in hopeful]):
+                break
+        if untried := sum(len(job.results.tries[test]) == 1 for test in retries.candidates()):
+            self._say(f"{untried:,} could not be retried within the budget; --retry-budget raises it.")
+        return retries.endings
+
+    def _retry_round(self, retries: Retries, tests: list[str], *, is_last: bool = True) -> bool:
+        """Whether any test got a try."""
+        before = len(retries.endings)
+        retries.run_round(tests, is_last=is_last)
+        if not any(ending.reported for ending in retries.endings[before:]):
+            return False
+        self._look()
+        self._run_dependents()
+        return True
+
+    def _run_dependents(self) -> None:
+        if waiting := self._prerequisites.waiting():
+            self._say(f"Running {len(waiting):,} skipped again, after the tests that they may depend on.")
+            self._prerequisites.run(waiting, self._limits.for_replays(self._job))
+
+    def _look(self) -> None:
+        if self._job.ledger.failed_in:
+            self._leftovers.look()
+
+    def _left_since(self, moment: float) -> list[str]:
+        return list(islice(self._leftovers.since(moment), MAX_NAMED_FILES))
+
+    def _all_left(self) -> list[str]:
+        self._leftovers.look()
+        return self._left_since(0.0)
+
+    def _doubt_passes_after_leftovers(self) -> None:
+        for test in self._job.flaky:
+            if left := self._left_since(self._job.failed_after[test]):
+                reason = f"it passed only after the run had changed files in the project: {', '.join(left)}"
+                self._job.journal.record(events.Doubted(test, reason))
+
+    def _replay(self) -> None:
+        job, unreplayed = self._job, self._job.results.unreplayed
+        if not unreplayed or job.sessions.interrupt.signal:
+            return
+        self._say(f"Replaying what ran before the {len(unreplayed):,} that passed on retry.")
+        Replays(job, self._replayer, self._limits.for_replays(job)).run()
+        if unreplayed:
+            self._say(
+                f"{len(unreplayed):,} could not be settled within the budget; --replay-budget raises it."
+            )
+
+    def _judge_gates(self, first_pass: Sequence[Ending], retries: Sequence[Ending]) -> None:
+        """A plugin may judge a session only if its tests passed, or judge a few tests otherwise than all.
+
+        Where one has objected to a retry, or may have to the first pass, all that can pass run again.
+        """
+        job = self._job
+        amended = any(ending.concluded and ending.concluded.amended for ending in first_pass)
+        if job.results.errors or not job.flaky or not (amended or any(map(objections, retries))):
+            return
+        self._say("Running all tests again, since a plugin may have failed the session as well.")
+        unfit = {*job.failing, *job.results.polluters}
+        tests = tuple(test for test in job.tests if test not in unfit)
+        ending = self._replayer.run(Selection(tests=tests), self._limits.for_replays(job)).ending
+        job.fail(objections(ending))
+        if ending.failures or ending.status is None:
+            for test in job.flaky:
+                reason = (
+                    "a plugin may have failed the session too, and no session without failures could tell"
+                )
+                job.journal.record(events.Doubted(test, reason))

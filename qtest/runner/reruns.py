@@ -1,0 +1,55 @@
+"""Turns the blocking failures of a judged run into requests to run them again."""
+
+import os
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from qtest.protocol.instructions import Selection
+from qtest.protocol.words import resupplied
+from qtest.runner.arguments import Arguments, is_suite_option
+from qtest.runner.command import Command
+from qtest.runner.request import Request
+from qtest.runner.sessions import default_hash_seed
+from qtest.triage.errors import InputError
+from qtest.triage.model.ids import file_of, reproduce
+from qtest.triage.model.report import Failure
+
+
+def requests(failures: Sequence[Failure], words: Sequence[str], source: Path) -> Iterator[Request]:
+    """One for each set of seeds and options. An order-dependent test comes after its polluters."""
+    by_command: dict[Command, list[str]] = defaultdict(list)
+    for failure in failures:
+        if failure.test:
+            results = failure.job.results
+            steps = (*results.polluters.get(failure.test, ()), failure.test)
+            by_command[Command.read(results.rerun_command)] += steps
+    for command, tests in by_command.items():
+        yield _request(command, tuple(dict.fromkeys(tests)), words, source)
+
+
+def _request(command: Command, tests: tuple[str, ...], words: Sequence[str], source: Path) -> Request:
+    options = resupplied(command.options, words, source)
+    root = command.root if os.path.isdir(command.root) else "."  # Another host's folder may not be here.
+    files = list(dict.fromkeys(map(file_of, tests)))
+    absent = [file for file in files if not os.path.exists(Path(root, file))]
+    if absent and all(file.startswith("suites/") for file in files):
+        root, options = ".", tuple(option for option in options if not is_suite_option(option))
+    elif absent:
+        raise InputError(f"{source}: {absent[0]} is not here; run this in the folder in which that job ran")
+    else:
+        options = (f"--rootdir={os.path.abspath(root)}", *options)
+
+    def arguments(nodes: Sequence[str]) -> Arguments:
+        paths = (os.path.join(root, node) for node in nodes)  # With "./", so that none is an option.
+        return Arguments((*paths, *options)).with_suites()
+
+    return Request(
+        arguments(files),
+        Selection(tests=tests, census=True),
+        hash_seed=command.hash_seed or default_hash_seed(),
+        for_plain_pytest=arguments(
+            shlex.split(reproduce(tests[-1], ["{test}"], tests[:-1]), comments=True)
+        ).words,
+    )

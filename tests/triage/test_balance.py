@@ -155,6 +155,7 @@ FURTHER_FAILURES = {
     "a cut report": with_results(gaps=["cut short"]),
     "a test that never reported": with_results(expected={"test_new.py::test_new"}),
     "a timeout": with_job(conclusion="timed_out"),
+    "a job that could not start": with_job(conclusion="startup_failure"),
     "a cancelled job": with_job(conclusion="cancelled"),
     "another failed step": with_job(step="Run mypy"),
     "a lint error": with_job(explanation=log("a.py:1: error: no name 'x'", Cause.LINT)),

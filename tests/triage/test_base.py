@@ -101,3 +101,10 @@ class TestRenamed:
 def test_an_empty_history_is_allowed_and_said_to_be(tmp_path):
     report = assess(change(job({TEST: [PASS]})), history=open_history(tmp_path / "not yet"))
     assert (report.status, report.nothing_compared) == ("pass", True)
+
+
+def test_a_job_in_which_it_passed_on_the_base_is_not_excused_by_its_twin():
+    twin = job({TEST: [PASS]}, name="twin")
+    base = [trunk(1, FAILING, twin)]
+    assert verdicts(change(FAILING, twin), base) == BROKEN
+    assert verdicts(change(FAILING, job({TEST: [BOOM]}, name="twin")), base)[0] == "fail"

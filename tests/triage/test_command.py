@@ -364,3 +364,9 @@ def test_a_command_says_what_was_masked():
     cases = {"test_db[postgresql://ci:MadeUpPw77@db]": "ValueError"}
     (failure,) = triage(write("a.xml", junit(cases)))[1]["failures"]
     assert failure["reproduce"] == "pytest tests/test_conv.py::TestConv::test_db"
+
+
+def test_a_failed_jobs_log_that_cannot_be_read_may_hide_anything(tmp_path):
+    qtest("record", write_folder(tmp_path / "c1", FAILING), "--history", "h")
+    run = write_folder(tmp_path / "pr", FAILING, {"log": "lost.log"}, base="c1", pull_request=1)
+    assert found(triage(run, "--history", "h")[1]) == [(None, "unknown"), (TEST, "broken_trunk")]

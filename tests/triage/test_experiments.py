@@ -143,3 +143,8 @@ class TestTriesThatTriageAsksFor:
             made.add(TEST, BOOM)
         assert verdicts(change(job_with(made.tries[TEST])), runs) == UNCONFIRMED
         assert verdicts(change(job_with([*made.tries[TEST], BOOM])), runs) == NEW
+
+
+def test_a_rerun_without_a_report_does_not_make_up_for_a_cut_one():
+    first, second = job({TEST: [PASS]}, "failure", gaps=["cut short"]), job(None, "success", attempt=2)
+    assert verdicts(change(first, second)) == ("fail", [(None, "unknown", False)])

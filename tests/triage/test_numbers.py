@@ -68,6 +68,13 @@ def test_both_sides_are_shown():
         "AssertionError: layers differ\na\nb\nc\nd\ne: {}",
         "assert False\n +  where False = allclose(tensor([{}., 2.]), tensor([1., 2.]))",
         "AssertionError: uses {} MB",
+        "AssertionError: differs\nat index 4: {}",
+        "AssertionError: fully connected layer: 10{} wrong",
+        "AssertionError: conv.weight:{} wrong",
+        "assert 0x{} == 0x11",
+        "assert 'abcdef{}' == 'abcdef0'",
+        pytest.param("bad: " + "layer is fine, " * 200 + "error {}", id="long line"),
+        pytest.param("bad\n" + "fine\n" * 60 + "error {}", id="many lines"),
         "AssertionError: wrong at [{}, 2, 1]",
     ],
 )
@@ -149,3 +156,22 @@ def test_noise_seldom_blames_and_a_shift_never_passes():
     assert innocent.count("pass") >= 140
     assert innocent.count("fail") <= 3
     assert "pass" not in [judged(noisy(13), noisy(18), noisy(18)).status for _ in range(150)]
+
+
+def test_a_number_that_only_the_traceback_shows():
+    def failing(value):
+        return [
+            fail("too lossy", detail=f">   check()\nE   AssertionError: too lossy\nE   assert {value} >= 20")
+        ]
+
+    assert [judged(failing(value), failing(19.9) * 2).status for value in (19.9, -3)] == ["pass", "fail"]
+
+
+def test_a_whole_tensor_of_noise_seldom_blames():
+    generator = random.Random(9)
+
+    def noisy():
+        values = ([round(generator.gauss(0, 1), 4) for _ in range(20)] for _ in range(3))
+        return [fail(f"assert False\n + where False = allclose(tensor({each}))") for each in values]
+
+    assert [judged(noisy(), noisy()).status for _ in range(40)].count("fail") <= 2

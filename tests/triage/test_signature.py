@@ -128,3 +128,10 @@ def test_every_spelling_of_a_measurement_is_taken_out():
             "off by <n>, limit=<n>.",
             "off by <n>, limit=<n>",
         )
+
+
+def test_one_helpers_error_differs_by_the_statement_of_the_test_that_met_it():
+    def failing(statement):
+        return Error("KeyError: 'x'", f">   {statement}\n_ _ _\n>   return table[key]\nE   KeyError: 'x'")
+
+    assert not same(failing("first_step()"), failing("last_step()"))

@@ -20,6 +20,8 @@ ENOUGH_TRIES = 3
 """This many show where a varying number lies."""
 FAR = 3
 """How many times further than near a number must lie to differ by a single try."""
+_WIDE = 5
+"""Numbers that vary by more than this factor, as relative errors do, are compared by their logarithms."""
 
 _VALUE = re.compile(r"([-+]?[\d.]+(?:[eE][-+]?\d+)?)(?: (\w+))?")
 
@@ -56,11 +58,12 @@ def compare_lists(
     if len(set(map(len, chain(here, there, *runs)))) > 1:
         here, there = [*map(_outline, here)], [*map(_outline, there)]
         runs = [[*map(_outline, run)] for run in runs]
+    positions = range(len(here[0]))
+    on_trunk = [[[each[at] for each in run] for run in runs] for at in positions]
+    # Among many numbers that vary, some will stray further.
+    slack = math.sqrt(max(sum(map(_varies, on_trunk)), 1))
     return worst(
-        [
-            _compare([t[at] for t in here], [t[at] for t in there], [[t[at] for t in run] for run in runs])
-            for at in range(len(here[0]))
-        ]
+        [_compare([t[at] for t in here], [t[at] for t in there], on_trunk[at], slack) for at in positions]
     )
 
 
@@ -100,13 +103,13 @@ def _span(samples: Samples) -> str:
     return ordered[0] if equal(ordered[0], ordered[-1]) else f"{ordered[0]} to {ordered[-1]}"
 
 
-def _compare(here: Samples, there: Samples, runs: Sequence[Samples]) -> Comparison:
+def _compare(here: Samples, there: Samples, runs: Sequence[Samples], slack: float) -> Comparison:
     if all(any(equal(ours, theirs) for theirs in there) for ours in here):
         return Comparison()
     shown = there
     if _varies(runs):
         shown = _same_level(there, runs)
-        agreement = _near(here, shown)
+        agreement = _near(here, shown, slack)
     elif _is_steady(there) or _is_steady([*chain(*runs)][-2:]) or _is_steady(here):
         agreement = Agreement.DIFFERENT
     else:
@@ -143,22 +146,25 @@ def _same_level(there: Samples, runs: Sequence[Samples]) -> Samples:
 
 def _distances(samples: Samples, known: Samples) -> list[float]:
     """How far each sample lies outside the known range, where 1 is still near. Few tries allow more."""
-    amounts = _amounts(known)
+    amounts, asked = _amounts(known), _amounts(samples)
     if len(set(amounts)) < 2:
         return []
+    if min(amounts + asked) > 0 and max(amounts) > _WIDE * min(amounts):
+        amounts, asked = [*map(math.log, amounts)], [*map(math.log, asked)]
     low, high = min(amounts), max(amounts)
     near = (high - low) * max(1, 6 / len(amounts))
-    return [max(low - each, each - high, 0) / near for each in _amounts(samples)]
+    return [max(low - each, each - high, 0) / near for each in asked]
 
 
-def _near(here: Samples, trunk: Samples) -> Agreement:
-    ours, theirs, distances = _amounts(here), _amounts(trunk), _distances(here, trunk)
+def _near(here: Samples, trunk: Samples, slack: float) -> Agreement:
+    ours, theirs = _amounts(here), _amounts(trunk)
+    distances = [each / slack for each in _distances(here, trunk)]
     if not distances:
         return Agreement.SAME  # Text that varies on trunk tells nothing.
     if max(distances) > FAR or (len(ours) >= ENOUGH_TRIES and min(distances) > 1):
         return Agreement.DIFFERENT
     # A wide range from a few tries must not make everything near.
-    margin = max(map(abs, theirs)) / 4
+    margin = max(map(abs, theirs)) / 4 * slack**2
     if max(distances) <= 1 and min(theirs) - margin <= min(ours) and max(ours) <= max(theirs) + margin:
         return Agreement.SAME
     overlaps = min(ours) <= max(theirs) and min(theirs) <= max(ours)

@@ -6,6 +6,7 @@ from math import exp, lgamma, log
 from msgspec import Struct
 
 from qtest.triage.incidents.evidence import Sighting, Trunk
+from qtest.triage.incidents.signature import all_known
 from qtest.triage.model.results import Outcome, Try
 
 BURST = 0.44
@@ -47,7 +48,7 @@ class Record(Struct, frozen=True):
 def record_of(flakes: Sequence[Sighting], trunk: Trunk) -> Record:
     """A frequent flake often takes all the tries of a run, so failures with its errors count too."""
     shapes = {each for flake in flakes for each in flake.signatures}
-    episodes = [*flakes, *(seen for seen in trunk.failures if shapes.issuperset(seen.signatures))]
+    episodes = [*flakes, *(seen for seen in trunk.failures if all_known(seen.signatures, shapes))]
     failed_tries = sum(seen.failed_tries for seen in episodes)
     return Record(max(trunk.runs, len(episodes), 1), len(episodes), len(flakes), failed_tries)
 

@@ -1,7 +1,7 @@
 """Whether a test fails the same way as it does elsewhere: in the same shapes, with numbers that agree."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
 from qtest.triage.assess.numbers import Agreement, Comparison, compare_lists, equal, worst
@@ -62,24 +62,19 @@ def _compare_error(here: list[Signature], there: list[Signature], runs: list[lis
         values = [*here[-1].values, *here[-1].further]
         return _lacking(values[0], NOT_STORED) if values else Comparison()
     runs = [stored for run in runs if (stored := _with_numbers(run))]
-    first_line = compare_lists(
-        [e.values for e in here], [e.values for e in there], [[e.values for e in run] for run in runs]
-    )
-    if bool(here[-1].statement or here[-1].body) != bool(there[-1].statement or there[-1].body):
-        # One side is a bare summary line, which does not show the numbers of the other lines.
-        if here[-1].further and not there[-1].further:
-            return worst([first_line, _lacking(here[-1].further[0], NOT_STORED)])
-        if there[-1].further and not here[-1].further:
-            return worst([first_line, _lacking("not shown", there[-1].further[0])])
-    further = compare_lists(
-        [e.further for e in here], [e.further for e in there], [[e.further for e in run] for run in runs]
-    )
-    rest = compare_lists(
-        [(f"#{e.rest}",) for e in here],
-        [(f"#{e.rest}",) for e in there],
-        [[(f"#{e.rest}",) for e in run] for run in runs],
-    )
-    return worst([first_line, further, Comparison(rest.agreement)])
+
+    def compare(part: Callable[[Signature], tuple[str, ...]]) -> Comparison:
+        return compare_lists([*map(part, here)], [*map(part, there)], [[*map(part, run)] for run in runs])
+
+    first_line = compare(lambda each: each.values)
+    ours, theirs = here[-1], there[-1]
+    if ours.is_bare != theirs.is_bare:
+        if not (ours.further or theirs.further) or ours.further == theirs.further:
+            return first_line
+        sides = (", ".join(each.further[:3]) or "not shown" for each in (ours, theirs))
+        return worst([first_line, _lacking(*sides)])
+    rest = compare(lambda each: (f"#{each.rest}",))
+    return worst([first_line, compare(lambda each: each.further), Comparison(rest.agreement)])
 
 
 def _lacking(here: str, there: str) -> Comparison:

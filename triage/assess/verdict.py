@@ -159,7 +159,9 @@ def _broken_trunk(evidence: Evidence) -> Ruling | None:
     trunk = evidence.trunk
     if not trunk.base or not _fails_alike(evidence, trunk.base) or _may_be_chance(evidence):
         return None
-    where = _base(trunk.base, trunk)
+    where, incident = _base(trunk.base, trunk), evidence.incident
+    if incident.job.name in trunk.base.passed_in and len(incident.failed_tries) == len(incident.tries):
+        return _blame(f"fails on {where} too, but there it also passed in this job")
     comparison = _against(evidence, trunk.base)
     if trunk.after:
         if not _fails_alike(evidence, trunk.after):

@@ -34,6 +34,7 @@ class Trouble(Struct, frozen=True, array_like=True, gc=False):
     errors: int
     tries: tuple[tuple[Signature, ...], ...] = ()
     doubted: bool = False
+    passed_in: tuple[str, ...] = ()
 
 
 class ConfigSummary(Struct, frozen=True):
@@ -77,14 +78,21 @@ def time_of(summary: RunSummary) -> datetime:
     return summary.time or summary.recorded or datetime.min.replace(tzinfo=UTC)
 
 
-def _trouble(incidents: list[Incident]) -> Trouble:
+def _trouble(test: str, incidents: list[Incident], config: Tally) -> Trouble:
     tries = [tuple(each) for incident in incidents for each in incident.signatures()[-_KEPT_TRIES:]]
     signatures = [each for errors in tries for each in errors]
     has_numbers = any(each.measured or each.further or each.rest for each in signatures)
     recovered = all(each.passed_on or not still_fails(each.tries) for each in incidents)
+    is_flaky = recovered and not any(each.polluters for each in incidents)
+    passed_in = {
+        attempt.job.name
+        for attempt in (() if recovered else config.attempts)
+        if any(each.outcome is Outcome.PASSED for each in attempt.results.tries_of(test))
+    }
     return Trouble(
-        state=State.FLAKY if recovered and not any(each.polluters for each in incidents) else State.FAILED,
-        signatures=tuple(dict.fromkeys(each.shape for each in signatures)),
+        state=State.FLAKY if is_flaky else State.FAILED,
+        passed_in=tuple(sorted(passed_in)),
+        signatures=tuple(dict.fromkeys(each.shape if has_numbers else each for each in signatures)),
         failed_tries=max(
             sum(not each.extra for each in incident.failed_tries) or 1 for incident in incidents
         ),
@@ -105,7 +113,7 @@ def _summarise_config(config: Tally, objects: NewObjects) -> ConfigSummary:
             by_test.setdefault(incident.test or JOB, []).append(incident)
     shards = [shard for each in config.latest if (shard := each.job.results.shard) and not each.hides_tests]
     summary = ConfigSummary(
-        troubles={test: _trouble(by_test[test]) for test in sorted(by_test)},
+        troubles={test: _trouble(test, by_test[test], config) for test in sorted(by_test)},
         attempt=config.attempts[-1].job.attempt,
         complete=not any(
             each.hides_tests or any(own.unexplained for own in each.incidents) for each in config.latest

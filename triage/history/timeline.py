@@ -96,6 +96,7 @@ class Timeline:
             trouble.errors,
             trouble.tries,
             trouble.doubted,
+            trouble.passed_in,
         )
 
     def sighting(self, position: int, test: str) -> Sighting:

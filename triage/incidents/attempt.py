@@ -82,7 +82,9 @@ class Attempt:
 
     def _unexplained_conclusion(self) -> Iterator[str]:
         job = self.job
-        if _OTHER_WORK.search(job.step) and not _RUNS_TESTS.search(job.step):
+        if job.conclusion == "startup_failure":
+            yield "The job could not start."
+        elif _OTHER_WORK.search(job.step) and not _RUNS_TESTS.search(job.step):
             yield f"The step {job.step!r} failed, and no test explains that."
         elif not self._tests_fail_the_job():
             lacks = "no line of its log explains why" if job.explanation else "has no readable log"

@@ -23,7 +23,7 @@ class Sighting(Struct, frozen=True, gc=False):
     commit: str
     state: State
     signatures: tuple[Signature, ...] = ()
-    """The shapes of its errors."""
+    """Its distinct errors, as bare shapes if ``tries`` has them."""
     failed_tries: int = 0
     errors: int = 0
     """The most errors in one try, which tells one more failed subtest from the known ones."""
@@ -31,6 +31,8 @@ class Sighting(Struct, frozen=True, gc=False):
     """The errors of each failed try with their numbers. Empty if they have none, or none were stored."""
     doubted: bool = False
     """It passed only in a try that may not have repeated the experiment."""
+    passed_in: tuple[str, ...] = ()
+    """If it failed: the jobs of the config in which it passed nonetheless."""
 
 
 class Trunk(Struct, frozen=True):

@@ -105,6 +105,8 @@ def _after(incident: Incident, attempt: Attempt) -> Incident | None:
     job = attempt.job
     if incident.passed_on and not incident.doubt:
         return incident
+    if incident.unexplained and incident.job.has_report and not (job.has_report or job.unread):
+        return incident  # Only a report can make up for one that was not whole.
     if job.conclusion != "success" and (incident.is_infra or incident.unexplained):
         return None  # The earlier attempt said nothing about the change, and this one answers in its place.
     # Where its tests failed, only a log shows whether the job got past a step that comes after them.

@@ -5,13 +5,23 @@ from collections.abc import Iterable, Sequence
 from zlib import crc32
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
-from qtest.triage.incidents.volatile import measurements, normalise, with_measurements
+from qtest.triage.incidents.volatile import (
+    LINE_LIMIT,
+    asserted_codes,
+    measurements,
+    normalise,
+    with_measurements,
+    wording,
+)
 from qtest.triage.model.results import Error
 from qtest.triage.text import clean_id
 
 _BODY_LINES = 4
-_FURTHER_LINES = 20
+_OTHER_LINES = 40
+_MEASURED_WORDS = 80
+_FURTHER_NUMBERS = 200
 
 _PYTEST_STATEMENT = re.compile(r"^> +(\S.*)", re.MULTILINE)
 _PYTHON_STATEMENT = re.compile(r'^  File ".*", line \d+, in .*\n    (\S.*)', re.MULTILINE)
@@ -24,6 +34,10 @@ _OWN_FRAME = re.compile(
 _LEAD_IN = re.compile(r":$|^\S+:\d+$")
 _OPERANDS = re.compile(r"^[ \t]*\+ +(?:where|and) .*", re.MULTILINE)
 _NOISE = re.compile(r"\s*(?:at |\+ +(?:where|and) |\.\.\. \d+ more|Use -v+ to)")
+_NOT_MESSAGE = re.compile(
+    r"\s*(?:at (?:[\w.$<>/]+ ?\(|.*:\d+)|\+ +(?:where|and) |\.\.\. \d+ more|Use -v+ to)"
+)
+_RAISED_LINE = re.compile(r"^E +(.*)", re.MULTILINE)
 # What a tool prints above or in place of any error at all.
 _HEADING = re.compile(
     r"(?:\W|<[A-Z_/ ]+>|Traceback \(most recent call last\)|Root Cause \(first observed failure\)"
@@ -32,7 +46,7 @@ _HEADING = re.compile(
 
 
 class Signature(Struct, frozen=True, array_like=True, gc=False):
-    """The first four parts are the shape. ``text`` is for people, and the others tell apart errors that
+    """The first five parts are the shape. ``text`` is for people, and the others tell apart errors that
     begin alike, such as bare asserts.
 
     Each is empty where the source did not give it: a log's summary line has no traceback.
@@ -44,16 +58,18 @@ class Signature(Struct, frozen=True, array_like=True, gc=False):
     statement: str = ""
     """A digest of the statement that raised."""
     where: str = ""
+    origin: str = ""
+    """A digest of the outermost statement, which is the test's own."""
     measured: str | None = None
     """``text`` with its numbers, if it has any. ``None`` in a bare shape, as version 1 stored it."""
     further: tuple[str, ...] = ()
     """The numbers of the other lines."""
     rest: str = ""
-    """A digest of the lines after the body. They may vary from try to try, as numbers may."""
+    """A digest of all the other lines. They may vary from try to try, as numbers may."""
 
     @property
     def shape(self) -> "Signature":
-        return Signature(self.text, self.body, self.statement, self.where)
+        return Signature(self.text, self.body, self.statement, self.where, self.origin)
 
     @property
     def values(self) -> tuple[str, ...]:
@@ -64,13 +80,18 @@ class Signature(Struct, frozen=True, array_like=True, gc=False):
     def is_heading(self) -> bool:
         return bool(_HEADING.fullmatch(self.text))
 
+    @property
+    def is_bare(self) -> bool:
+        """It is one line and no more, as in a log's summary."""
+        return not (self.body or self.statement)
+
     def matches(self, other: "Signature") -> bool:
         """Whether the shapes agree. Under a mere heading, something else has to show that they do."""
         if not self.text or self.text != other.text:
             return False
         if self.is_heading and not ((self.body and other.body) or (self.statement and other.statement)):
             return False
-        parts = ((self.body, other.body), (self.statement, other.statement), (self.where, other.where))
+        parts = zip(astuple(self.shape), astuple(other.shape), strict=True)
         return all(a == b or not (a and b) for a, b in parts)
 
 
@@ -83,7 +104,7 @@ def lines_of(text: str) -> list[str]:
 
 
 def _digest(lines: Iterable[str]) -> str:
-    text = "\n".join(filter(None, map(normalise, lines)))
+    text = "\n".join(filter(None, lines))
     return f"{crc32(text.encode(errors='replace')):08x}" if text else ""
 
 
@@ -91,25 +112,39 @@ def signature(error: Error) -> Signature:
     head, *body = lines_of(error.message) or [""]
     # pytest prefixes a plain assert with its type in some places and not in others.
     head = head.replace("AssertionError: assert ", "assert ", 1)
-    text, rest = normalise(head), body[_BODY_LINES:_FURTHER_LINES]
     statements = _PYTEST_STATEMENT.findall(error.detail) or _PYTHON_STATEMENT.findall(error.detail)
+    others = _other_lines(error.message, head) or (_other_lines(error.detail, head) if statements else [])
     if not body and not statements:
         body = [line.rpartition(head or "\n")[2] for line in lines_of(error.detail) if line not in head]
         # Under a heading stands a program's whole output, which ends with its error.
-        rest = body[_BODY_LINES:][-_FURTHER_LINES:] if _HEADING.fullmatch(text) else []
-    body = body[:_BODY_LINES]
+        others = others or (body if _HEADING.fullmatch(normalise(head)) else body[:_BODY_LINES])
     statements = statements or _OWN_FRAME.findall(error.detail)[:1]
+    others = _both_ends([head, *others] if len(head) > LINE_LIMIT else others, _OTHER_LINES)
     # After `assert False`, the numbers stand in pytest's account of the operands.
-    operands = [] if measurements(head) else _OPERANDS.findall(error.message)[:_FURTHER_LINES]
+    operands = [] if measurements(head) else _OPERANDS.findall(error.message)[:_OTHER_LINES]
+    further = [value for line in (*others, *operands) for value in measurements(line)]
     return Signature(
-        text=text,
-        body=_digest(body),
-        statement=_digest(statements[-1:]),
+        text=normalise(head),
+        body=_digest(map(normalise, body[:_BODY_LINES])),
+        statement=_digest(map(normalise, statements[-1:])),
         where=clean_id(error.where),
-        measured=with_measurements(head) if measurements(head) else "",
-        further=tuple(value for line in (*body, *rest, *operands) for value in measurements(line)),
-        rest=_digest(rest),
+        origin=_digest(map(normalise, statements[:1])),
+        measured=" ".join(with_measurements(head).split()[:_MEASURED_WORDS]) if measurements(head) else "",
+        further=(*_both_ends(further, _FURTHER_NUMBERS), *asserted_codes(head)),
+        rest=_digest(map(wording, others)),
     )
+
+
+def _other_lines(text: str, head: str) -> list[str]:
+    """What follows the first line of an error in its message, or at the end of its traceback."""
+    raised = _RAISED_LINE.findall(text) if _PYTEST_STATEMENT.search(text) else text.splitlines()
+    lines = [line.strip() for line in raised if line.strip() and not _NOT_MESSAGE.match(line)]
+    starts = [index for index, line in enumerate(lines) if line.endswith(head) or head.endswith(f" {line}")]
+    return lines[starts[0] + 1 :] if starts else []
+
+
+def _both_ends(items: list[str], most: int) -> list[str]:
+    return items if len(items) <= most else items[: most // 2] + items[-most // 2 :]
 
 
 def all_known(signatures: Sequence[Signature], known: Iterable[Signature]) -> bool:

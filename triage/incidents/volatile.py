@@ -7,7 +7,8 @@ from qtest.triage.text import clean
 
 BLANK = "<n>"
 """Stands where a number was taken out."""
-_LINE_LIMIT = 400
+LINE_LIMIT = 400
+_MEASURED_LIMIT = 8000
 
 _NUMBER = r"[-+]?(?:\d+(?:[.,]\d+)*\.?|\.\d+)(?:[eE][-+]?\d+)?"
 _TIME_UNIT = r"\s?(?:[nuµm]?s|secs?|seconds?|min|minutes?)\b|[mh]\b"
@@ -57,7 +58,8 @@ _INCIDENTAL = re.compile(
       (?i:(?<![a-z])(?:port|[pt]id|process|thread|fd|seed|line(?:no)?|col(?:umn)?))[\s=:\#'"(\[-]{1,3}\d++(?!\.\d)
         (?::\s+\d+\s(?=[A-Z]))?                          # A shell gives the pid after its line.
     | (?:<host>|localhost|::1?)\]?(?::|['"],\s?)\d+
-    | (?:\w\.[a-z]\w*|<tmp>|>|://[\w-]+):\d++(?!\.\d)(?::\d+)?   # A host and port, or a file and line.
+    | (?:\w\.(?!bias|m(?:ax|in|ean)\b)(?:[a-z]{1,5}|internal)|>|://[\w-]+)  # A host or a file,
+        :\d++(?!\.\d)(?::\d+)?                                            # with its port or line.
     | \.(?:cs|fs|vb|tsx?|c|cc|cpp|cu|h|hpp)\(\d+(?:,\d+)?\)
     | \b\d\d?:\d\d:\d\d(?:[.,]\d+)?(?:\s+\d+\s(?=\S+:\d+\]))?  # A clock, and glog's thread after it.
     | (?<![\d.])(?:(?:1[5-9]|20)\d{8}(?:\.\d+)?|\d{12,15})(?![\d.]*\d)  # An epoch time, or a decimal address.
@@ -65,12 +67,12 @@ _INCIDENTAL = re.compile(
     """,
     re.VERBOSE,
 )
-_ABOUT_NETWORK = re.compile(r"(?i)connect|refused|\bbind|listen|socket|address")
+_ABOUT_NETWORK = re.compile(r"(?i)connection|connect(?:ing)?\b|refused|\bbind|listen|socket|address")
+_CODE = re.compile(r"""(?<!at )\b0x[\da-fA-F]{1,8}\b|(?<=['"])(?=\d*[a-f])[\da-f]{7,}(?=['"])""")
 _PORT = re.compile(r"(?<![\d.])\d{4,5}(?!\.?\d| ?bytes)")
 
 
 def _without_volatile_text(line: str) -> str:
-    line = clean(line)[: 4 * _LINE_LIMIT]
     for needed, pattern, replacement in _VOLATILE:
         if needed in line:
             line = re.sub(pattern, replacement, line)
@@ -84,17 +86,28 @@ def _without_numbers(text: str) -> str:
 @lru_cache(maxsize=4096)
 def normalise(line: str) -> str:
     """One line without addresses, temporary paths, times, ports and any measured number."""
-    line = _SERIES.sub(BLANK, _without_numbers(_without_volatile_text(line)))
-    return " ".join(line.split())[:_LINE_LIMIT]
+    line = _SERIES.sub(BLANK, _without_numbers(_without_volatile_text(clean(line)[: 4 * LINE_LIMIT])))
+    return " ".join(line.split())[:LINE_LIMIT]
 
 
 @lru_cache(maxsize=4096)
 def with_measurements(line: str) -> str:
-    """The same, with the measured numbers left in."""
-    line = _INCIDENTAL.sub(lambda found: _without_numbers(found[0]), _without_volatile_text(line))
+    """The whole line in the same way, with the measured numbers left in."""
+    line = _without_volatile_text(clean(line)[:_MEASURED_LIMIT])
+    line = _INCIDENTAL.sub(lambda found: _without_numbers(found[0]), line)
     if _ABOUT_NETWORK.search(line):
         line = _PORT.sub(BLANK, line)
     return " ".join(_ANY_NUMBER.sub(lambda found: BLANK if found["time"] else found[0], line).split())
+
+
+def wording(line: str) -> str:
+    """The whole line as ``normalise`` gives its beginning."""
+    return _SERIES.sub(BLANK, _without_numbers(with_measurements(line)))
+
+
+def asserted_codes(line: str) -> list[str]:
+    """Bit patterns and checksums, which elsewhere are addresses and ids, but in an assertion are results."""
+    return _CODE.findall(clean(line)) if "assert" in line[:30].lower() else []
 
 
 @lru_cache(maxsize=4096)

@@ -49,9 +49,9 @@ def _passing_log(folder: Path, name: str, run_file: RunFile) -> Path | None:
     return None
 
 
-def _read_job(folder: Path, entry: JobEntry, run_file: RunFile, config: Config, notes: list[str]) -> Job:
+def _read_job(folder: Path, entry: JobEntry, run_file: RunFile, config: Config) -> Job:
     log = inside(folder, entry.log) if entry.log else None
-    explanation = None
+    results, explanation = _read_results(folder, entry), None
     if log and entry.conclusion in FAILED:
         from qtest.triage.logs import explain
 
@@ -61,12 +61,12 @@ def _read_job(folder: Path, entry: JobEntry, run_file: RunFile, config: Config, 
                 raise InputError(f"there is no file {entry.log}")
             explanation = explain(log, config, passing, entry.step or "")
         except (InputError, OSError) as error:
-            notes.append(clean(f"The log of {entry.name} could not be read: {error}"))
+            results.gaps.append(clean(f"The log of {entry.name} could not be read: {error}"))
     return Job(
         name=clean_id(entry.name),
         config=clean_id(entry.config or entry.name),
         conclusion=entry.conclusion,
-        results=_read_results(folder, entry),
+        results=results,
         attempt=entry.attempt,
         step=clean(entry.step or ""),
         url=clean(entry.url or ""),
@@ -96,6 +96,5 @@ def run_without_jobs(run_file: RunFile) -> Run:
 
 def read_folder(folder: Path, config: Config) -> Run:
     run_file = read_run_file(folder)
-    notes: list[str] = []
-    jobs = tuple(_read_job(folder, entry, run_file, config, notes) for entry in run_file.jobs)
-    return replace(run_without_jobs(run_file), jobs=jobs, notes=tuple(notes))
+    jobs = tuple(_read_job(folder, entry, run_file, config) for entry in run_file.jobs)
+    return replace(run_without_jobs(run_file), jobs=jobs)

@@ -1,5 +1,6 @@
 """The backends that tests run on: whether each is present, why not, and how to switch to it."""
 
+import platform
 import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -73,6 +74,9 @@ def _why_missing(backend: Backend) -> str | None:
     engines = torch.backends.quantized.supported_engines
     if backend.engine and backend.engine not in engines:
         return f"torch {torch.__version__} has no {backend.engine} engine here, only {', '.join(engines)}"
+    # Arm's wheels list these engines too, and their kernels then die of an illegal instruction.
+    if backend.engine in ("x86", "fbgemm") and platform.machine().lower() not in ("x86_64", "amd64"):
+        return f"the {backend.engine} engine needs an x86 CPU, not {platform.machine()}"
     if not device_count(backend.device_type):
         return f"torch {torch.__version__} finds no {backend.device_type} device"
     return backend.probe()

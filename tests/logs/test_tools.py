@@ -146,9 +146,21 @@ def test_a_far_harmless_line_does_not_explain_a_silent_death(read):
     assert not read(f"java.lang.IllegalStateException: closed\n{stack}{EXIT}").best.generic
 
 
-def test_a_signal_after_failed_tests_is_a_failure_of_its_own(read):
-    log = "FAILED a.py::test_a - assert 0\n== 1 failed in 1s ==\n" + EXIT.replace("1", "{}")
-    assert [len(read(log.format(code)).others) for code in (1, 137)] == [0, 1]
+@pytest.mark.parametrize(
+    ("ending", "further"),
+    [
+        (EXIT, 0),
+        (EXIT.replace("1", "137"), 1),
+        (EXIT.replace("1", "4"), 1),
+        ("make: *** [test] Error 1\n" + EXIT.replace("1", "2"), 0),
+        ("ERROR: file or directory not found: tests/gone\n" + EXIT, 1),
+        ("  py311: FAIL code 1\n" + EXIT, 0),
+        ("  py311: FAIL code 1\n  lint: FAIL code 1\n" + EXIT, 1),
+    ],
+)
+def test_failed_tests_account_only_for_their_own_exit(read, ending, further):
+    found = read(f"FAILED a.py::test_a - assert 0\n== 1 failed in 1s ==\n{ending}")
+    assert (len(found.others), found.failure_count) == (further, 1)
 
 
 @pytest.mark.parametrize("ending", ["", "\n"])

@@ -42,7 +42,7 @@ def explain(
         best = best and counted_by_line_feeds(best, log.returns)
         others = tuple(counted_by_line_feeds(finding, log.returns) for finding in others)
         lines = {test: counted_by_line_feeds(finding, log.returns) for test, finding in lines.items()}
-    return Explanation(best, others, results, ledger.stopped, lines)
+    return Explanation(best, others, results, ledger.stopped, lines, ledger.counted)
 
 
 @lru_cache(1)

@@ -11,6 +11,7 @@ from qtest.triage.logs.excerpts import finding_at
 from qtest.triage.logs.failed_tests.ledger import Ledger
 from qtest.triage.logs.rules import Rank
 from qtest.triage.logs.scoring import best_of
+from qtest.triage.logs.statuses import beyond_the_tests
 from qtest.triage.model.findings import Cause, Finding
 from qtest.triage.text import clean
 
@@ -20,7 +21,6 @@ _HEADING_REACH = 80
 """Lines between a failed test's name and its error."""
 _HINT_REACH = 30
 """Further than this from the exit, a hint is too uncertain to be matched with another job's."""
-_BY_SIGNAL = re.compile(r"(?:code|status|with) (?:124|13[24679]|143)\b")
 _POINTS_AT_SOURCE = re.compile(r"\s*(?:-->|┌─|╭─\[?) ?\S+:\d+:\d+")
 
 
@@ -37,6 +37,7 @@ def rank(hits: list[Hit], ledger: Ledger) -> tuple[Finding | None, tuple[Finding
     if best is None:
         return None, ()
     others = [hit for hit in _others(best, hits) if hit.line.number not in ledger.claimed]
+    others = others or beyond_the_tests(best, hits, ledger)
     findings = [_finding(hit) for hit in others[:MAX_OTHERS]]
     if len(others) > MAX_OTHERS:
         line = others[MAX_OTHERS].line.number
@@ -105,7 +106,7 @@ def _others(best: Hit, hits: list[Hit]) -> list[Hit]:
         steps.setdefault(hit.step, []).append(hit)
     for step, own in steps.items():
         if step is best.step:
-            chosen += _last_word(best, own) + _death(best, own)
+            chosen += _last_word(best, own)
         elif step.failed and step.name and not step.cleanup:
             chosen += filter(None, [best_of(own)])
     distinct = {best.line.text.strip(): best}
@@ -123,15 +124,6 @@ def _last_word(best: Hit, hits: list[Hit]) -> list[Hit]:
     last = next((hit for hit in reversed(hits) if hit.at_least(Rank.ERROR)), best)
     is_new = best.at_least(Rank.FAILURE) and best.cause is not Cause.INFRA and last.cause is not Cause.TEST
     return [last] if is_new and not last.outlived and not last.rule.fetch else []
-
-
-def _death(best: Hit, hits: list[Hit]) -> list[Hit]:
-    """A signal that ends the step is no outcome of a failed test or check, however well those are known."""
-    if best.cause not in (Cause.TEST, Cause.LINT) or any(
-        hit.cause in (Cause.CRASH, Cause.TIMEOUT) for hit in hits
-    ):
-        return []
-    return [hit for hit in hits if hit.rank is Rank.EXIT and _BY_SIGNAL.search(hit.line.text)][-1:]
 
 
 def _finding(hit: Hit) -> Finding:

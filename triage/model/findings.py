@@ -48,3 +48,5 @@ class Explanation(Struct, frozen=True):
     """Why the test runner stopped before it had run all its tests, if the log says that it did."""
     lines: dict[str, Finding] = {}
     """Per test of ``tests``: the line with its error, or else one that names it."""
+    failure_count: int = 0
+    """The failures and errors that the totals of all test sessions count."""

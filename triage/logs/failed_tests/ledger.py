@@ -36,11 +36,14 @@ class Ledger:
     """Shared by the readers of all frameworks.
 
     ``claimed`` holds the lines that are about failed tests, and ``stopped`` why a framework left tests unrun.
+    ``counted`` adds up the failures in the totals of all sessions.
     """
 
     def __init__(self) -> None:
         self.claimed = Ranges()
         self.stopped = ""
+        self.failed_sessions = 0
+        self.counted = 0
         self._failed: dict[str, list[Try]] = {}
         self._retries: dict[str, _Retry] = {}
         self._running: list[_Retry] = []
@@ -99,6 +102,7 @@ class Ledger:
 
     def end_session(self, failed: list[str], number: int | None) -> None:
         """A run of tests is over: at the line of its totals, or with ``None`` if it was cut short."""
+        self.failed_sessions += bool(failed)
         if failed or number:
             self._latest = failed
         if number:

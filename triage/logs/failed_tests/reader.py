@@ -61,6 +61,7 @@ class Reader(ABC):
         """End the session, at its totals if it got that far."""
         if totals and counted:
             self.claim(totals)
+            self.ledger.counted += counted
             if counted > (named := self.named()):
                 self.ledger.gap(
                     f"{self.NAME} counts {counted} failed at line {totals.number}, but the log names {named}"

@@ -1,0 +1,35 @@
+"""Finds the exit statuses that failed tests or findings do not account for, however well those are known."""
+
+import re
+
+from qtest.triage.logs.evidence import Hit
+from qtest.triage.logs.failed_tests.ledger import Ledger
+from qtest.triage.logs.rules import Rank
+from qtest.triage.model.findings import Cause
+
+_STATUS = re.compile(r"(?:code|status|with) (\d+)\b")
+_BY_SIGNAL = frozenset({124, 132, 134, 136, 137, 139, 143})
+
+
+def beyond_the_tests(best: Hit, hits: list[Hit], ledger: Ledger) -> list[Hit]:
+    own = [hit for hit in hits if hit.step is best.step]
+    if best.cause not in (Cause.TEST, Cause.LINT) or any(
+        hit.cause in (Cause.CRASH, Cause.TIMEOUT) for hit in own
+    ):
+        return []
+    environments = [hit for hit in own if hit.rule.name == "tox-environment"]
+    if 0 < ledger.failed_sessions < len(environments):
+        return environments[-1:]
+    for position, hit in enumerate(own):
+        status = _STATUS.search(hit.line.text) if hit.rank is Rank.EXIT else None
+        if status and not _is_usual(int(status[1]), own[:position], ledger):
+            return [hit]
+    return []
+
+
+def _is_usual(status: int, earlier: list[Hit], ledger: Ledger) -> bool:
+    """Python's test runners exit with 1, unless they were stopped or a tool such as make speaks after them."""
+    summaries = [hit.rule.name for hit in earlier if hit.rank is Rank.SUMMARY]
+    if summaries[-1:] == ["python-test-totals"] and not ledger.stopped:
+        return status == 1
+    return status not in _BY_SIGNAL

@@ -28,7 +28,7 @@ def beyond_the_tests(best: Hit, hits: list[Hit], ledger: Ledger) -> list[Hit]:
 
 
 def _is_usual(status: int, earlier: list[Hit], ledger: Ledger) -> bool:
-    """Python's test runners exit with 1, unless they were stopped or a tool such as make speaks after them."""
+    """Python's test runners exit with 1, unless they were stopped or a tool such as make follows."""
     summaries = [hit.rule.name for hit in earlier if hit.rank is Rank.SUMMARY]
     if summaries[-1:] == ["python-test-totals"] and not ledger.stopped:
         return status == 1

@@ -2,8 +2,10 @@
 
 Each fault replaces one overload at the dispatcher, on one engine only, and meets the default tier's samples
 of the records that call that overload. The baseline is the typical sample of the same records alone, with
-the same strict comparison. Faults that get through are listed on standard error. Those that cannot change
-a result are not made; `equivalent` gives the reasons.
+the same strict comparison. Faults that get through are listed on standard error.
+
+The last figures count what is left out: faults that cannot change a result, for which `equivalent` gives the
+reasons, and those of overloads that fail a sample as soon as their right kernel is wrapped in Python.
 """
 
 import os
@@ -13,7 +15,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import cycle, filterfalse, groupby
+from itertools import cycle, groupby
 from typing import Any
 
 import torch
@@ -66,7 +68,7 @@ def trials() -> Iterator[Trial]:
                 faults.setdefault(name, seen.faults[name])
     turns = cycle(ENGINES)
     for name, operators in records.items():
-        for fault in filterfalse(is_equivalent, faults[name]):
+        for fault in faults[name]:
             engine = next(engine for engine in turns if any(each.is_on(engine) for each in operators))
             yield Trial(fault, engine, [each for each in operators if each.is_on(engine)])
 
@@ -110,7 +112,9 @@ def measure() -> Iterable[Figure]:
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     catches: dict[str, list[str | None]] = defaultdict(list)
-    for trial in _sound(list(trials())):
+    made = list(trials())
+    effective = [trial for trial in made if not is_equivalent(trial.fault)]
+    for trial in _sound(effective):
         axis = isolated(partial(_quietly, trial))
         catches[trial.fault.kind].append(axis)
         if axis is None:
@@ -124,3 +128,9 @@ def measure() -> Iterable[Figure]:
             "one contiguous sample per operator",
             _share(baseline, len(axes)),
         )
+    left_out = {
+        "they cannot change a result": len(made) - len(effective),
+        "wrapping the right kernel already fails": len(effective) - len(everything),
+    }
+    for reason, count in left_out.items():
+        yield Figure(f"Wrong kernels left out, because {reason}", _share(count, len(made)), "", "")

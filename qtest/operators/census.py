@@ -1,6 +1,7 @@
 """Measures which of the dispatcher's quantized operators the records really call and check."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from enum import IntEnum
 from typing import Any
 
 import torch
@@ -8,11 +9,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from qtest.defects import Wrong
-from qtest.defects.symptoms import Symptom
 from qtest.operators.axes import Axes
 from qtest.operators.excuses import Excuses
 from qtest.operators.execution import execute
-from qtest.operators.judge import Judge, Kernels
+from qtest.operators.expected import Refused
+from qtest.operators.judge import Judge, Kernels, PreparedCase
 from qtest.operators.program import program
 from qtest.operators.record import Case, Operator
 
@@ -48,35 +49,49 @@ def _is_quantized(value: Any) -> bool:
     return getattr(value, "dtype", value) in (torch.quint8, torch.qint8, torch.qint32)
 
 
-def reached(operators: Iterable[Operator]) -> set[str]:
-    """The overloads behind one sample of each record that the current engine gets right."""
-    engine, trace = torch.backends.quantized.engine, Trace()
+class Checked(IntEnum):
+    """What a call's outcome was held to, the weakest first."""
+
+    REFUSAL = 1
+    PREDICTION = 2
+    """The wrong result that a limit or defect predicts."""
+    RESULT = 3
+
+
+def reached(operators: Iterable[Operator]) -> dict[str, Checked]:
+    """The overloads behind the best-checked sample of each record on the current engine."""
+    found: dict[str, Checked] = {}
+    for operator, case, checked in best_cases(operators):
+        with torch.inference_mode():  # The child has survived this very call, so it is safe here.
+            execute(program(operator, case), around=(trace := Trace()))
+        found |= {name: max(checked, found.get(name, checked)) for name in trace.called}
+    return found
+
+
+def best_cases(operators: Iterable[Operator]) -> Iterator[tuple[Operator, Case, Checked]]:
     with Kernels() as kernels:
         for operator in operators:
-            if operator.name in trace.called or not (
-                operator.name.startswith(NAMESPACES) and operator.is_on(engine)
-            ):
-                continue
-            if case := _right_case(operator, kernels):
-                # The child has survived this very call, so it is safe here.
-                with torch.inference_mode():
-                    execute(program(operator, case), around=trace)
-    return trace.called
+            if operator.name.startswith(NAMESPACES) and operator.is_on_current_backend():
+                best = None
+                for case, checked in _checked_cases(operator, kernels):
+                    if best is None or checked > best[1]:
+                        best = case, checked
+                    if checked is Checked.RESULT:
+                        break
+                if best:
+                    yield operator, *best
 
 
-def _keeps_checking(symptom: Symptom) -> bool:
-    return isinstance(symptom, Wrong) and symptom.is_bounded
-
-
-def _right_case(operator: Operator, kernels: Kernels) -> Case | None:
-    """The first whose result is that of the reference, or the one that a limit or defect predicts."""
+def _checked_cases(operator: Operator, kernels: Kernels) -> Iterator[tuple[Case, Checked]]:
     judge, excuses = Judge(operator, kernels), Excuses(operator)
     for case in Axes(operator, seed=0).values():
         if case.setting.shape == "empty" or excuses.may_corrupt_memory(case):
             continue
-        verdict = judge.judge([case])
-        limits = [limit.symptom for _, limit in verdict.limited]
-        defects = [symptom for _, defect in verdict.known for symptom in defect.symptoms]
-        if verdict.passed or (not verdict.faults and any(map(_keeps_checking, limits + defects))):
-            return case
-    return None
+        prepared = PreparedCase(operator, case)
+        verdict = judge.judge_prepared([prepared])
+        symptoms = [limit.symptom for _, limit in verdict.limited]
+        symptoms += [symptom for _, defect in verdict.known for symptom in defect.symptoms]
+        if verdict.passed:
+            yield case, Checked.REFUSAL if isinstance(prepared.expected, Refused) else Checked.RESULT
+        elif not verdict.faults and any(isinstance(each, Wrong) and each.is_bounded for each in symptoms):
+            yield case, Checked.PREDICTION

@@ -55,6 +55,8 @@ def _compare_depending(got: Any, expected: Depending, path: str) -> Mismatch | N
         return compare(got, expected.expect(got), path)
     except AssertionError as error:
         return Mismatch(f"{path}: {error}", f"print({path})")
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        return Mismatch(f"{path} has a form that its reference cannot read: {error!r}", f"print({path})")
 
 
 def _compare_each(got: Any, expected: list[Any] | tuple[Any, ...], path: str) -> Mismatch | None:

@@ -1,6 +1,6 @@
 """The limits and defects that an operator's cases trigger, and the results that they predict."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -29,17 +29,17 @@ class Excuses:
         ]
 
     def may_corrupt_memory(self, case: Case) -> bool:
-        return any(defect.corrupts and defect.when and defect.when(case) for defect in self._defects)
+        return any(defect.corrupts and _holds(defect.when, case) for defect in self._defects)
 
     def find(self, fault: Fault) -> Limit | Defect | None:
         return find_excuse(fault.failure, self.triggered(fault.case), partial(self._comes_true, fault))
 
     def triggered(self, case: Case) -> Iterator[tuple[Limit | Defect, Symptom]]:
         for limit in self._limits:
-            if limit.when(case):
+            if _holds(limit.when, case):
                 yield limit, limit.symptom
         for defect in self._defects:
-            if defect.when and defect.when(case):
+            if _holds(defect.when, case):
                 yield from ((defect, symptom) for symptom in defect.symptoms)
 
     @np.errstate(all="ignore")  # Misread memory holds any number.
@@ -52,3 +52,13 @@ class Excuses:
         for prediction in predictions:
             expected = prediction.amend(expected, as_seen) if prediction.amend else expected
         return compare(fault.result, expected) is None
+
+
+def _holds(trigger: Callable[[Case], object] | None, case: Case) -> bool:
+    """A trigger that is written for valid samples excuses no spoiled one that it cannot read."""
+    try:
+        return bool(trigger and trigger(case))
+    except (AttributeError, LookupError, TypeError, ValueError):
+        if case.invalid:
+            return False
+        raise

@@ -37,11 +37,11 @@ class PreparedCase:
         if isinstance(answer, Crashed):
             return faults_against(self.case, None, answer)
         if answer not in self._faults:
-            self._faults[answer] = faults_against(self.case, self._expected, pickle.loads(answer))
+            self._faults[answer] = faults_against(self.case, self.expected, pickle.loads(answer))
         return self._faults[answer]
 
     @cached_property
-    def _expected(self) -> Any:
+    def expected(self) -> Any:
         return expected_of(self._operator, self.case)
 
 

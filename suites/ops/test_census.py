@@ -20,7 +20,7 @@ class TestCensus:
         if backend.engine not in ("x86", "fbgemm"):
             absent |= PACKED_BY_FBGEMM_ALONE
         everything = {name for namespace in NAMESPACES for name in listed(namespace)}
-        unchecked = sorted(everything - absent - reached(operators))
+        unchecked = sorted(everything - absent - reached(operators).keys())
         assert not unchecked, f"no record calls these and gets the right result: {', '.join(unchecked)}"
 
 

@@ -15,8 +15,8 @@ import torch
 from qtest import Backend
 from qtest.defects import isolated
 from qtest.defects.replay import Status, replay
-from qtest.operators import Operator
-from qtest.operators.census import listed, reached
+from qtest.operators import Operator, Refused
+from qtest.operators.census import Checked, listed, reached
 from qtest.operators.message import failure_message
 from qtest.operators.program import script
 from qtest.operators.suite import Checker
@@ -96,8 +96,10 @@ def test_the_census_counts_only_what_is_dispatched_and_right():
         )
 
     assert "aten::flip" in listed("aten")
-    assert reached([flip("aten::flip", "x.flip(1)", axis=1)]) == {"aten::flip"}
-    assert reached([flip("aten::flip", "x.flip(1)", axis=0)]) == set()
+    assert reached([flip("aten::flip", "x.flip(1)", axis=1)]) == {"aten::flip": Checked.RESULT}
+    assert reached([flip("aten::flip", "x.flip(1)", axis=0)]) == {}
+    refused = replace(flip("aten::flip", "x.flip(7)", axis=1), reference=lambda x: Refused())
+    assert reached([refused]) == {"aten::flip": Checked.REFUSAL}
     assert "aten::flip" not in reached(
         [flip("aten::flip", "x.index_select(0, torch.tensor([2, 1, 0]))", axis=0)]
     )

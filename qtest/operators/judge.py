@@ -1,7 +1,7 @@
 """Runs the cases of one operator on the current backend, and sorts what fails into known and new."""
 
 import pickle
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -22,6 +22,13 @@ class Kernels(Worker[bytes, bytes]):
 
     def __init__(self) -> None:
         super().__init__(lambda request: pickle.dumps(execute(pickle.loads(request))))
+
+
+class KernelsInProcess(Kernels):
+    """Runs programs without a child, for Python code that cannot crash. Coverage tools see it then."""
+
+    def map(self, tasks: Sequence[bytes]) -> list[bytes | Crashed]:
+        return [self._function(task) for task in tasks]
 
 
 class PreparedCase:

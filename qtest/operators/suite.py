@@ -14,7 +14,7 @@ from qtest.defects import end_as_known, label_known, unsupported
 from qtest.generation.backends import Backend
 from qtest.generation.running import seed_global_generators, state
 from qtest.operators.axes import Axes
-from qtest.operators.judge import Judge, Kernels, PreparedCase
+from qtest.operators.judge import Judge, Kernels, KernelsInProcess, PreparedCase
 from qtest.operators.message import failure_message
 from qtest.operators.record import Operator
 from qtest.parametrization import instantiate_parametrized_tests, parametrize
@@ -34,15 +34,20 @@ NIGHTLY = ("mixtures", "threads")
 
 
 def instantiate_operator_tests(
-    operators: Sequence[Operator], *, per_backend: bool = True, share_samples: bool = False
+    operators: Sequence[Operator],
+    *,
+    per_backend: bool = True,
+    share_samples: bool = False,
+    in_child: bool = True,
 ) -> Callable[[Suite], Suite]:
     """Fills a plain class with tests named ``test_<axis>_<operator>_<backend>``.
 
     Operators that ignore the engine can do without ``per_backend``: they run once, on the current one.
     With ``share_samples`` all backends get the same samples, which are drawn and worked out once; no
-    ``sample`` or ``reference`` may then look at the backend.
+    ``sample`` or ``reference`` may then look at the backend. Python code that cannot crash can do
+    without ``in_child``.
     """
-    checker = Checker(share_samples)
+    checker = Checker(share_samples, in_child)
 
     def instantiate(suite: Suite) -> Suite:
         all_axes = [Axes(operator, seed=0) for operator in operators]
@@ -62,9 +67,10 @@ def instantiate_operator_tests(
 class Checker:
     """Checks operators in one child process per backend, which lives until `close`."""
 
-    def __init__(self, share_samples: bool = False) -> None:
+    def __init__(self, share_samples: bool = False, in_child: bool = True) -> None:
         self._share_samples = share_samples
-        self._kernels: dict[tuple[str, bool], Kernels] = defaultdict(Kernels)
+        self._kernels: dict[str, Kernels] = defaultdict(Kernels if in_child else KernelsInProcess)
+        self._threaded_kernels: dict[str, Kernels] = defaultdict(Kernels)
         self._shared: dict[str, list[PreparedCase]] = {}
         self._shared_for: tuple[str, int] | None = None
 
@@ -81,7 +87,7 @@ class Checker:
             unsupported(f"{backend.name} has no {operator.name}")
         if operator.needs:
             import_module(operator.needs)
-        kernels = self._kernels[backend.name, axis == "threads"]  # The others stay on one thread.
+        kernels = (self._threaded_kernels if axis == "threads" else self._kernels)[backend.name]
         verdict = Judge(operator, kernels).judge_prepared(self._cases(operator, axis))
         if verdict.faults:
             raise AssertionError(failure_message(operator, backend, verdict.faults))
@@ -92,7 +98,7 @@ class Checker:
 
     def close(self) -> None:
         self._shared.clear()
-        for kernels in self._kernels.values():
+        for kernels in (*self._kernels.values(), *self._threaded_kernels.values()):
             kernels.retire()
 
     def _cases(self, operator: Operator, axis: str) -> list[PreparedCase]:

@@ -13,7 +13,7 @@ PLANTED = {
     "SHAPED": "ghp_" + "Qz7Lm2Xc" * 5,
     "IN_URL": "Url" + "Pw4471xk",
     "NAMED": "Named" + "Value9023",
-    "SERVICE_TOKEN": "plain-words-" + "that-only-the-environment-gives-away",
+    "SERVICE_TOKEN": "jumpy-wombats-" + "xylophones-quack-zigzagging",
 }
 FORMATS = ("text", "json", "markdown", "html")
 CONFTEST = """
@@ -118,7 +118,11 @@ def folder(tmp_path_factory):
 
 def test_no_byte_that_was_written_holds_a_piece_of_a_secret(folder):
     secrets = [*PLANTED.values(), PLANTED["NAMED"][::-1]]
-    pieces = {piece.encode() for secret in secrets for piece in (secret[:10], secret[-10:])}
+    pieces = {
+        piece.encode()
+        for secret in secrets
+        for piece in (secret[at : at + 10] for at in range(len(secret) - 9))
+    }
     leaks = []
     for path in (path for path in folder.rglob("*") if path.is_file()):
         content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()

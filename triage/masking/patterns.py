@@ -78,8 +78,8 @@ _PRIVATE_KEY = re.compile(
 _RULES = (
     # The rest of a private key whose first line was cut off.
     _rule(_KEY_MARK, r"[A-Za-z0-9+/]{60,}=*"),
-    _rule("ghp_ gho_ ghu_ ghs_ ghr_", r"gh[pousr]_(?:\d+_eyJ[\w.-]+|\w{1,40}\.\.\.\w+|[A-Za-z0-9]{20,})"),
-    _rule("github_pat_", r"github_pat_(?:\w{1,40}\.\.\.\w+|\w{20,})"),
+    _rule("ghp_ gho_ ghu_ ghs_ ghr_", r"gh[pousr]_(?:\d+_eyJ[\w.-]+|\w{1,40}\.\.\.\w*|[A-Za-z0-9]{20,})"),
+    _rule("github_pat_", r"github_pat_(?:\w{1,40}\.\.\.\w*|\w{20,})"),
     _rule("akia asia", r"(?<![A-Z0-9])A[KS]IA[A-Z0-9]{16}(?![A-Z0-9])"),
     _rule("aiza", _START + r"AIza[\w-]{35}"),
     _rule("xox", _START + r"xox[a-z]-[\w-]{10,}"),
@@ -88,7 +88,8 @@ _RULES = (
     _rule("hf_ npm_ k_live_", r"(?<![^\W_])(?:(?:hf|npm)_[A-Za-z0-9]{30,}|[rs]k_live_[A-Za-z0-9]{16,})"),
     _rule("sk-", r"(?<![^\W_])sk-[\w-]{32,}"),
     _rule("eyj", r"(?<![^\W_])eyJ[\w-]{8,512}+\.[\w-]{8,}+\.[\w-]*"),
-    _rule("://", r"[^\s/]{1,512}(?=@)", after=r"://[^\s/:@]{0,256}:"),
+    # A URL that was taken for a path has lost one of its slashes.
+    _rule(":/", r"[^\s/]{1,512}(?=@)", after=r"(?:://|(?<=\w\w):/)[^\s/:@]{0,256}:"),
     _rule("://", r"[\w-]{20,512}(?=@)", after="://"),
     _rule("sig= signature=", _BARE, after=r"(?i:[?&;](?:sig|(?:x-\w{1,8}-)?signature)=)"),
     _rule(

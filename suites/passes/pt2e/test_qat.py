@@ -17,7 +17,7 @@ from qtest.catalog.defects.passes.pt2e import (
 from qtest.defects import known
 from qtest.graph import pt2e
 from qtest.graph.assertions import assert_agree, assert_close_to_float, assert_preserves_float
-from qtest.graph.cases import unsettle
+from qtest.graph.cases import randomize_norms
 from qtest.graph.diagnosis import sqnr
 from qtest.suites.passes.cases import cases, drifting_batches
 from qtest.suites.passes.pt2e.graphs import CASES, calls
@@ -48,7 +48,9 @@ class TestQuantizePT2EQAT:
         """Without rounding, the folded form must give the same outputs, gradients and running statistics."""
         from torchao.quantization.pt2e import disable_fake_quant, enable_fake_quant
 
-        model = unsettle(nn.Sequential(nn.Conv2d(3, 5, 2), nn.BatchNorm2d(5, **options), nn.ReLU())).train()
+        model = randomize_norms(
+            nn.Sequential(nn.Conv2d(3, 5, 2), nn.BatchNorm2d(5, **options), nn.ReLU())
+        ).train()
         *batches, last = drifting_batches(4, 3, 5, 5)
         prepared = pt2e.prepare_qat(model, (last,)).apply(disable_fake_quant)
         for batch in batches:
@@ -68,7 +70,10 @@ class TestQuantizePT2EQAT:
     def test_switching_modes(self, eps):
         from torchao.quantization.pt2e import allow_exported_model_train_eval
 
-        model, x = unsettle(nn.Sequential(nn.BatchNorm2d(3, eps), nn.Dropout())), torch.randn(8, 3, 5, 5)
+        model, x = (
+            randomize_norms(nn.Sequential(nn.BatchNorm2d(3, eps), nn.Dropout())),
+            torch.randn(8, 3, 5, 5),
+        )
         exported = allow_exported_model_train_eval(pt2e.export(model, (x,)))
         exported.eval()
         with known(pt2e_mode_switch_resets_arguments, when=eps != 1e-5):

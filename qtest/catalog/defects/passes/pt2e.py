@@ -9,7 +9,7 @@ from torch import nn
 from qtest.defects import Raises, Wrong, defect
 from qtest.graph import pt2e
 from qtest.graph.assertions import assert_preserves_float
-from qtest.graph.cases import Net, unsettle
+from qtest.graph.cases import Net, randomize_norms
 
 # PT2E does not use the quantized engine, so one run says all.
 _X86 = ("x86",)
@@ -17,7 +17,7 @@ _TORCHAO = "torchao.quantization.pt2e.quantize_pt2e"
 
 
 def _assert_prepares(wiring: Callable[[Any, Any], Any], **layers: nn.Module) -> None:
-    model, inputs = unsettle(Net(wiring, **layers)).eval(), (torch.randn(2, 4, 3, 3),)
+    model, inputs = randomize_norms(Net(wiring, **layers)).eval(), (torch.randn(2, 4, 3, 3),)
     assert_preserves_float(model, pt2e.static(model, [inputs]).prepared, inputs)
 
 

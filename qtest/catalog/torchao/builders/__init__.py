@@ -1,0 +1,1 @@
+"""What the records of torchao are built from."""

@@ -1,0 +1,1 @@
+"""The suites of torchao, outside PT2E. See docs/torchao.md."""

@@ -1,0 +1,259 @@
+"""The workflows of quantization-aware training. The arithmetic of a step is in the records."""
+
+import copy
+
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+from qtest import instantiate_parametrized_tests, parametrize
+from qtest.catalog.defects.torchao import workflows as defects
+from qtest.defects import known
+from qtest.reference.float_schemes import Float8
+from qtest.reference.integer_schemes import Affine, Offset
+from qtest.suites.passes.cases import cases
+from qtest.suites.torchao.estimates import assert_follows
+from qtest.suites.torchao.models import kinds, nested, quantized, subclasses
+
+TOKENS = torch.arange(8)
+EMBEDDING = {"padding_idx": 1, "max_norm": 50.0, "norm_type": 1.0, "scale_grad_by_freq": True, "sparse": True}
+
+
+@pytest.fixture
+def qat(ao):
+    return ao.qat
+
+
+def any_layer(module, name):
+    return isinstance(module, nn.Linear | nn.Embedding)
+
+
+def int4(qat, **options):
+    return qat.IntxFakeQuantizeConfig(torch.int4, group_size=32, **options)
+
+
+def per_token(qat, **options):
+    return qat.IntxFakeQuantizeConfig(torch.int8, "per_token", is_symmetric=False, **options)
+
+
+def options_of(embedding):
+    return {name: getattr(embedding, name) for name in EMBEDDING}
+
+
+@instantiate_parametrized_tests
+class TestTorchaoQATWorkflow:
+    @parametrize("algorithm", ["affine", "hqq_scale_only"], name_fn=str)
+    def test_converted_model_is_the_prepared_one(self, ao, qat, algorithm):
+        model, least = nested(), ao.IntxWeightOnlyConfig(torch.int4, ao.PerGroup(32))
+        base = ao.IntxWeightOnlyConfig(torch.int4, ao.PerGroup(32), intx_choose_qparams_algorithm=algorithm)
+        prepared = quantized(ao, model, qat.QATConfig(base, step="PREPARE"), filter_fn=any_layer)
+        assert kinds(prepared, "table", "first") == ["FakeQuantizedEmbedding", "FakeQuantizedLinear"]
+        converted = quantized(ao, prepared, qat.QATConfig(base, step="convert"), filter_fn=any_layer)
+        assert (
+            kinds(converted, "table", "first") == ["Embedding", "Linear"] and len(subclasses(converted)) == 4
+        )
+
+        def trains_with_min_max():
+            assert_close(prepared(TOKENS), quantized(ao, model, least, filter_fn=any_layer)(TOKENS))
+
+        with known(defects.qat_ignores_hqq, when=algorithm != "affine", instead=trains_with_min_max):
+            assert_close(converted(TOKENS), prepared(TOKENS))
+
+    @parametrize("weights", [True, False])
+    def test_without_a_base_config_the_float_model_comes_back(self, ao, qat, weights):
+        model = nested()
+        config = qat.QATConfig(activation_config=per_token(qat), weight_config=int4(qat) if weights else None)
+        prepared = quantized(ao, model, config)
+        assert not torch.equal(prepared(TOKENS), model(TOKENS))
+        with known(defects.qat_convert_needs_weight_config, when=not weights):
+            converted = quantized(ao, prepared, qat.QATConfig(step="convert"), filter_fn=any_layer)
+        assert torch.equal(converted(TOKENS), model(TOKENS))
+
+    @parametrize("older", [False, True])
+    def test_an_embedding_keeps_its_options(self, ao, qat, older):
+        model = nn.Sequential(nn.Embedding(8, 32, **EMBEDDING))
+        steps = qat.QATConfig(weight_config=int4(qat)), qat.QATConfig(step="convert")
+        if older:
+            steps = (
+                qat.IntXQuantizationAwareTrainingConfig(None, int4(qat)),
+                qat.FromIntXQuantizationAwareTrainingConfig(),
+            )
+        prepared = quantized(ao, model, steps[0], filter_fn=any_layer)
+        converted = quantized(ao, prepared, steps[1], filter_fn=any_layer)
+        assert options_of(prepared[0]) == options_of(converted[0]) == EMBEDDING
+        assert_follows(prepared(TOKENS), Affine(-8, 7, (32,)), model[0].weight)
+        assert type(converted[0]) is nn.Embedding and torch.equal(converted[0].weight, model[0].weight)
+
+    def test_a_model_without_data_is_prepared_and_converted(self, ao, qat):
+        prepared = quantized(
+            ao, nested().to("meta"), qat.QATConfig(weight_config=int4(qat)), filter_fn=any_layer
+        )
+        converted = quantized(ao, prepared, qat.QATConfig(step="convert"), filter_fn=any_layer)
+        assert [each.shape for each in converted.parameters()] == [
+            each.shape for each in nested().parameters()
+        ]
+
+    @cases(
+        "config",
+        intx=lambda qat: (per_token(qat), int4(qat)),
+        float8=lambda qat: (
+            qat.Float8FakeQuantizeConfig(),
+            qat.fake_quantize_config.Int4WeightFakeQuantizeConfig(32),
+        ),
+    )
+    def test_switching_off_and_on(self, ao, qat, config):
+        model, (activations, weights) = nested()[1:], config(qat)
+        prepared, x = quantized(ao, model, qat.QATConfig(None, activations, weights)), torch.randn(3, 32)
+        rounded = prepared(x)
+        assert torch.equal(prepared.apply(qat.linear.disable_linear_fake_quant)(x), model(x))
+        assert torch.equal(prepared.apply(qat.linear.enable_linear_fake_quant)(x), rounded)
+
+    def test_a_static_quantizer_keeps_its_first_scales(self, qat):
+        x = torch.randn(4, 32)
+        for config in (int4(qat, is_dynamic=False), per_token(qat, is_dynamic=False)):
+            fake_quantizer = qat.FakeQuantizerBase.from_config(config)
+            fake_quantizer(x)
+            assert fake_quantizer(100 * x).abs().max() < 1.2 * x.abs().max()
+
+    def test_learned_ranges_are_trained_and_converted(self, ao, qat):
+        config, x = int4(qat, is_dynamic=False, range_learning=True), torch.randn(5, 32)
+        model = quantized(ao, nn.Sequential(nn.Linear(32, 4)), qat.QATConfig(weight_config=config))
+        with pytest.raises(ValueError, match="must be initialized"):
+            model(x)
+        qat.initialize_fake_quantizers(model, (x,))
+        weight, scale = model[0].weight, model[0].weight_fake_quantizer.scale
+        scale.data *= 0.8
+        rounded = model[0].weight_fake_quantizer(weight)
+        rounded.sum().backward()
+        codes = (weight / scale).round()
+        assert_close(
+            scale.grad,
+            torch.where((codes < -8) | (codes > 7), codes.clamp(-8, 7), codes - weight / scale).sum(1, True),
+        )
+        base, expected = ao.IntxWeightOnlyConfig(torch.int4, ao.PerGroup(32)), model(x)
+        ao.quantize_(model, qat.QATConfig(base, step="convert"))
+        assert_close(model(x), expected)
+        assert base.intx_choose_qparams_algorithm == "affine"
+
+    def test_asymmetric_ranges_learn_their_zero_points_too(self, qat):
+        config = per_token(qat, is_dynamic=False, range_learning=True, zero_point_precision=torch.float32)
+        fake_quantizer, x = qat.IntxFakeQuantizer(config), torch.randn(3, 8)
+        qat.initialize_fake_quantizers(fake_quantizer, (x,))
+        learned = dict(fake_quantizer.named_parameters())
+        assert list(learned) == ["scale", "zero_point"] and all(
+            each.requires_grad for each in learned.values()
+        )
+        assert_follows(fake_quantizer(x), Affine(mapping="ASYMMETRIC"), x)
+
+    def test_int4_for_float8_activations_rounds_twice(self, ao, qat):
+        layer = nn.Sequential(nn.Linear(256, 4))
+        prepared = quantized(ao, layer, qat.QATConfig(ao.Float8DynamicActivationInt4WeightConfig()))[0]
+        groups = ao.Float8Tensor.from_hp(layer[0].weight.detach()).dequantize().view(4, 2, 128)
+        step = groups.abs().amax(-1, keepdim=True) / 8
+        codes = prepared.weight_fake_quantizer(layer[0].weight).view(4, 2, 128) / step
+        assert_close(codes, codes.round())
+        assert (codes - (groups / step).clamp(-8, 7)).abs().max() < 0.501
+        assert_follows(prepared.activation_fake_quantizer(groups), Float8(), groups)
+
+
+@instantiate_parametrized_tests
+class TestTorchaoOlderQuantizers:
+    def test_composed_quantizers_reach_nested_layers(self, qat):
+        model = nn.Sequential(nested())
+        model[0].table = nn.Embedding(8, 32, **EMBEDDING)
+        quantizer = qat.ComposableQATQuantizer(
+            [qat.Int8DynActInt4WeightQATQuantizer(32), qat.Int4WeightOnlyEmbeddingQATQuantizer(16)]
+        )
+        prepared = quantizer.prepare(copy.deepcopy(model))
+        assert_follows(prepared[0].table(TOKENS), Affine(-8, 7, (16,)), model[0].table.weight)
+        converted = quantizer.convert(copy.deepcopy(prepared))
+        assert kinds(converted[0], "table", "block.2") == [
+            "Int4WeightOnlyEmbedding",
+            "Int8DynActInt4WeightLinear",
+        ]
+        assert options_of(prepared[0].table) == options_of(converted[0].table) == EMBEDDING
+        assert_close(converted(TOKENS), prepared(TOKENS))
+        prepared[0].table.disable_fake_quant()
+        assert torch.equal(prepared.apply(qat.linear.disable_8da4w_fake_quant)(TOKENS), model(TOKENS))
+        prepared[0].table.enable_fake_quant()
+        assert_close(prepared.apply(qat.linear.enable_8da4w_fake_quant)(TOKENS), converted(TOKENS))
+
+    def test_8da4w_after_training_is_8da4w_without(self, qat):
+        from torchao.quantization.linear_quant_modules import Int8DynActInt4WeightQuantizer
+
+        model, quantizer = nested(), qat.Int8DynActInt4WeightQATQuantizer(32)
+        expected = quantizer.prepare(copy.deepcopy(model))(TOKENS)
+        assert_close(Int8DynActInt4WeightQuantizer(32).quantize(model)(TOKENS), expected)
+        assert kinds(model, "first") == ["Int8DynActInt4WeightLinear"]
+        assert quantizer.get_weight_fake_quantize_config().group_size == 32
+        assert quantizer.get_activation_fake_quantize_config().dtype is torch.int8
+
+    @cases("inputs, tiles", whole=(64, 2), padded=(64, 8))
+    def test_int4_takes_the_layers_without_bias(self, ao, inputs, tiles):
+        from torchao.quantization.linear_quant_modules import Int4WeightOnlyQuantizer
+
+        model = nn.Sequential(nn.Sequential(nn.Linear(inputs, 16, bias=False)), nn.Linear(16, 16)).bfloat16()
+        weight = model[0][0].weight
+        Int4WeightOnlyQuantizer(32, inner_k_tiles=tiles, device=torch.device("cpu")).quantize(model)
+        assert kinds(model, "0.0", "1") == ["WeightOnlyInt4Linear", "Linear"]
+        assert_follows(model[0](torch.eye(inputs).bfloat16()).T, Offset((32,)), weight)
+
+    def test_int4_training_can_be_switched_off(self, qat):
+        model, x = nn.Sequential(nn.Linear(32, 16, bias=False)).bfloat16(), torch.randn(2, 32).bfloat16()
+        prepared = qat.Int4WeightOnlyQATQuantizer(32, 2).prepare(copy.deepcopy(model))
+        with known(defects.qat_int4_cannot_be_switched):
+            assert torch.equal(prepared.apply(qat.linear.disable_4w_fake_quant)(x), model(x))
+
+
+REFUSED = {
+    "QATConfig()": "Must specify",
+    "QATConfig(INTX, step='train')": "`step` must be one of",
+    "QATConfig(INTX, activation_config=INT4)": "both `base_config` and `activation_config`",
+    "QATConfig(INTX, weight_config=INT4)": "both `base_config` and `weight_config`",
+    "QATConfig(weight_config=INT4, step='convert')": "in the convert step",
+    "QATConfig(activation_config=INT4, step='convert')": "in the convert step",
+    "QATConfig(INT4)": "was passed as `base_config`",
+    "QATConfig(ao.Int8WeightOnlyConfig())": "Unexpected base config",
+    "QATConfig(ao.IntxWeightOnlyConfig(torch.int1))": "int2",
+    "QATConfig(ao.IntxWeightOnlyConfig(mapping_type=ao.MappingType.ASYMMETRIC))": "symmetric",
+    "QATConfig(ao.Int4WeightOnlyConfig(int4_packing_format='tile_packed_to_4d'))": "Packing format must be",
+    "QATConfig(activation_config=INT4)": "not supported for embedding",
+    "IntXQuantizationAwareTrainingConfig(INT4)": "not supported for embedding",
+    "QATConfig(weight_config=INT4)": "does not have QAT support",
+    "QATConfig(weight_config=IntxFakeQuantizeConfig(torch.int4, group_size=5))": "must be == 0",
+    "IntxFakeQuantizeConfig(torch.int16, 'per_token')": "Unsupported dtype",
+    "IntxFakeQuantizeConfig(torch.int8)": "At least one of",
+    "IntxFakeQuantizeConfig(torch.int8, 'per_group')": "no `group_size`",
+    "IntxFakeQuantizeConfig(torch.int8, 'per_token', group_size=8)": "conflicts with granularity",
+    "IntxFakeQuantizeConfig(torch.int8, 'per_layer')": "Unexpected granularity",
+    "IntxFakeQuantizeConfig(torch.int8, 8)": "unexpected type",
+    "IntxFakeQuantizeConfig(torch.int8, ao.PerRow())": "is not supported",
+    "IntxFakeQuantizeConfig(torch.int8, ao.PerAxis(1))": "Only axis=0",
+    "IntxFakeQuantizeConfig(torch.int8, 'per_token', ao.MappingType.SYMMETRIC, is_symmetric=1)": "both",
+    "IntxFakeQuantizeConfig(torch.int8, 'per_token', ao.MappingType.SYMMETRIC_NO_CLIPPING_ERR)": "MappingType",
+    "IntxFakeQuantizeConfig(torch.int8, 'per_token', range_learning=True)": "not compatible",
+    "IntxFakeQuantizeConfig(torch.int8, 'per_token', zero_point_domain=None)": "ZeroPointDomain.NONE",
+    "IntxFakeQuantizeConfig(torch.int8, 'per_token').group_size": "`group_size` is undefined",
+    "Float8FakeQuantizeConfig(torch.int8)": "not a float8 dtype",
+    "Float8FakeQuantizeConfig(granularity=ao.PerRow)": "granularity object",
+    "Float8FakeQuantizeConfig(granularity=ao.PerGroup(8))": "Expected PerRow or PerTensor",
+    "fake_quantize_config.Int4WeightFakeQuantizeConfig(32, torch.float32)": "are supported",
+    "FakeQuantizerBase.from_config(INTX)": "Unknown config type",
+}
+
+
+@instantiate_parametrized_tests
+class TestTorchaoQATConfigs:
+    @parametrize("source", REFUSED, name_fn=lambda source: "".join(filter(str.isalnum, source)))
+    def test_refuses(self, ao, qat, source):
+        names = {"torch": torch, "ao": ao, "INT4": int4(qat), "INTX": ao.IntxWeightOnlyConfig(), **vars(qat)}
+        model = nn.Sequential(nn.Linear(32, 32), nn.Embedding(2, 32), nn.ReLU())
+        with pytest.raises((AssertionError, ValueError), match=REFUSED[source]):
+            ao.quantize_(model, eval(source, names), lambda module, name: name)
+
+    def test_shorthands_set_the_fields(self, ao, qat):
+        config = qat.IntxFakeQuantizeConfig(torch.int8, "per_group", group_size=4)
+        assert (config.granularity, config.is_symmetric) == (ao.PerGroup(4), True)
+        config.group_size, config.is_symmetric = 8, False
+        assert (config.granularity, config.mapping_type) == (ao.PerGroup(8), ao.MappingType.ASYMMETRIC)

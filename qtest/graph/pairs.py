@@ -84,9 +84,10 @@ class Layer:
         """The first result, as a kernel without faults would have given it."""
         recorded = self.tape.real(self.results[0])
         meant = self.steps[-1].call.meant if self.steps else None
-        return (
-            recorded if meant is None or meant.numel() != recorded.numel() else meant.reshape(recorded.shape)
-        )
+        if meant is None or meant.numel() != recorded.numel():
+            return recorded
+        grid = self.tape.grids.get(self.results[0])
+        return (grid.clip(meant) if grid else meant).reshape(recorded.shape)
 
     @property
     def is_dynamic(self) -> bool:

@@ -60,13 +60,12 @@ function pastView(past) {
   const bars = past.map(([commit, outcome]) =>
     element("i", { className: outcome, title: `${texts[commit]}: ${outcome}` }),
   );
-  return element("span", { className: "past", role: "img", ariaLabel: pastSentence(past) }, bars);
+  return element("span", { className: "past", role: "img", ariaLabel: `Recent trunk runs: ${pastOutcomes(past)}` }, bars);
 }
 
-function pastSentence(past) {
+function pastOutcomes(past) {
   const outcomes = Map.groupBy(past, ([, outcome]) => outcome);
-  const parts = [...outcomes].map(([outcome, runs]) => `${runs.length} ${outcome}`);
-  return `Recent trunk runs: ${parts.join(", ")}`;
+  return [...outcomes].map(([outcome, runs]) => `${runs.length} ${outcome}`).join(", ");
 }
 
 const commandView = (command) =>
@@ -89,7 +88,7 @@ function tryView(attempt, ordinal, open) {
     element("summary", {}, `Try ${ordinal} `, outcome, attempt.time && element("small", {}, ` ${attempt.time}`)),
     attempt.errors.map(errorView),
     hidden && element("p", {}, `… and ${number(hidden)} more errors`),
-    texts[attempt.output] && [element("p", {}, "Output"), textView(texts[attempt.output])],
+    texts[attempt.output] && [element("p", {}, element("b", {}, "Output")), textView(texts[attempt.output])],
   );
 }
 
@@ -120,7 +119,8 @@ function evidenceView(failure) {
     "div",
     {},
     warning && element("p", { className: "notice warning" }, warning),
-    factView("Evidence", texts[failure.reason], past.length && element("small", {}, ` ${pastSentence(past)}`)),
+    factView("Evidence", texts[failure.reason]),
+    past.length && factView("Recent trunk runs", pastOutcomes(past)),
     numbers.length && factView("Numbers", numbers.map((at) => texts[at]).join("; ")),
     factView("Job", url ? element("a", { href: url }, job) : job, step && [", step ", element("code", {}, step)]),
     owners && factView("Owner", owners),

@@ -25,7 +25,7 @@ class _Log:
         print(text, file=self._stream, flush=True)
 
     def update(self, status: str, done: int, total: int) -> None:
-        if total and monotonic() - self._shown > LOG_INTERVAL:
+        if done and monotonic() - self._shown > LOG_INTERVAL:
             self._shown = monotonic()
             self.line(f"[{done:,}/{total:,}] {status}", "")
 

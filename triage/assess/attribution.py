@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from qtest.triage.assess.owners import Owners, owners_here
 from qtest.triage.assess.suspects import suspects
-from qtest.triage.history import History, open_history
+from qtest.triage.history import History
 from qtest.triage.history.breakages import breakages
 from qtest.triage.history.timeline import Timeline
 from qtest.triage.model.ids import file_of, split
@@ -14,13 +14,12 @@ from qtest.triage.model.report import Failure, Report, Status, Verdict
 from qtest.triage.model.run import same_commit
 
 
-def attributed(report: Report, history: History | None, owners: Owners | None = None) -> Report:
+def attributed(report: Report, history: History, owners: Owners | None = None) -> Report:
     """No verdict changes. ``owners`` are by default those of the checkout in the working directory."""
     if not report.groups:
         return report
     known = owners or owners_here()
-    trunk = history or open_history(None)
-    timeline_of = cache(lambda config: trunk.timeline(config, without=report.run))
+    timeline_of = cache(lambda config: history.timeline(config, without=report.run))
     suspects_in = cache(suspects)
 
     def attribute(failure: Failure) -> Failure:

@@ -74,7 +74,7 @@ class _Population:
     """All tests of the run. A trait that every test has is not worth saying."""
 
     def __init__(self, configs: Sequence[Tally]) -> None:
-        self._results = {config.config: config.results for config in configs}
+        self._results = {config.config: config.results for config in configs if config.results}
 
     def _tests(self) -> Iterator[str]:
         return chain.from_iterable(chain(each.tries, each.passed) for each in self._results.values())

@@ -145,14 +145,16 @@ def _reproduction(group: Group) -> str:
     return block(group.reproduce, "sh", _COMMAND_LIMIT) if fits else ""
 
 
-def _member(failure: Failure) -> str:
-    owner = f" ({code(', '.join(failure.owners), 100)})" if failure.owners else ""
+def _member(failure: Failure, named_owners: tuple[str, ...] = ()) -> str:
+    is_news = failure.owners and failure.owners != named_owners
+    owner = f" ({code(', '.join(failure.owners), 100)})" if is_news else ""
     return f"{_subject(failure)}{owner} in {job_link(failure.job)}" if failure.test else job_link(failure.job)
 
 
 def _members(first: Failure, others: list[Failure], limit: int) -> str:
     items = [
-        _member(other) + ("" if other.reason == first.reason else f": {prose(other.reason, 200)}")
+        _member(other, first.owners)
+        + ("" if other.reason == first.reason else f": {prose(other.reason, 200)}")
         for other in others[:limit]
     ]
     text = bullets(items, len(others))

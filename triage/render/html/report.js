@@ -166,7 +166,7 @@ function groupView({ shared, reproduce, failures }, opened) {
     {},
     element("span", { className: "badge" }, titles[first.verdict]),
     element("code", {}, texts[first.headline] || texts[first.reason]),
-    element("small", {}, traits.filter(Boolean).join(" · ")),
+    traits.some(Boolean) && element("small", {}, traits.filter(Boolean).join(" · ")),
   );
   const view = element("article", { className: `card group ${first.status}` }, heading);
   if (failures.length > 1 && failures.every((failure) => texts[failure.reproduce] !== texts[reproduce])) {

@@ -24,7 +24,9 @@ def render_page(template: Path, **context: object) -> str:
         lstrip_blocks=True,
         finalize=_printable,
     )
-    environment.filters.update(number="{:,}".format, counted=count, duration=duration, short=short)
+    environment.filters.update(
+        number="{:,}".format, counted=count, duration=duration, short=short, cleaned=clean
+    )
     script = _assets(template, ".js")
     return environment.get_template(template.name).render(
         style=_assets(template, ".css"),

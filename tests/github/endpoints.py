@@ -172,6 +172,15 @@ def rerun_job(world, job_id):
     return _rerun(world, run, lambda job: job["id"] == int(job_id))
 
 
+@endpoint("POST", "/actions/runs/{run_id}/rerun", "actions")
+def rerun_whole(world, run_id):
+    run = _run(world, run_id)
+    world.reruns.append([run.fields["name"]])
+    run.rerun_all()
+    run.fields |= {"status": "queued", "conclusion": None}
+    return Reply(201, {})
+
+
 @endpoint("POST", "/actions/runs/{run_id}/rerun-failed-jobs", "actions")
 def rerun_failed_jobs(world, run_id):
     return _rerun(world, _run(world, run_id), lambda job: job["conclusion"] in ("failure", "cancelled"))

@@ -205,6 +205,7 @@ def test_a_stacked_pull_request_is_compared_with_the_trunk_commit_beneath_it(git
     github.run("main").job(*BROKEN)
     github.commit("lower", "lower")
     github.pull(6, "lower")
+    github.run("lower", "push").job(*WHOLE)
     github.commit("repair", "main")
     github.run("main").job(*WHOLE)
     open_broken_pull(github, target="lower")
@@ -217,7 +218,6 @@ def test_a_stacked_pull_request_is_compared_with_the_trunk_commit_beneath_it(git
 def test_a_class_that_the_stack_below_removed_is_not_missing(github, comment):
     github.run("main").job("test", report=junit(test_add=None))
     github.commit("lower", "lower", files=["tests/test_ops.py"])
-    github.pull(6, "lower")
     github.commit("head", "fix", start="lower")
     github.pull(7, "fix", target="lower")
     github.run("fix").job("test", report=junit(test_add=None).replace("test_ops", "test_other"))

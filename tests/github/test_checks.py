@@ -238,3 +238,17 @@ def test_a_job_that_only_sums_up_others_is_not_judged_again(github, comment, ste
         run.job(*BROKEN)
         run.job("green", "failure", log(), start=10)
     assert status(comment()) == expected
+
+
+@pytest.mark.parametrize(
+    ("step", "on_trunk", "expected"),
+    [
+        ("Smoke run", "success", "fail"),
+        ("Smoke run", "failure", "pass"),
+        ("Publish test report", "success", "pass"),
+    ],
+)
+def test_an_excused_test_does_not_account_for_a_second_failed_step(github, comment, step, on_trunk, expected):
+    github.run("main").job(*BROKEN, steps={"Run tests": "failure", step: on_trunk})
+    github.run("fix").job(*BROKEN, steps={"Run tests": "failure", step: "failure"})
+    assert status(comment()) == expected

@@ -38,19 +38,21 @@ def test_the_run_of_a_closed_pull_request_from_the_branch_is_left_out(github, co
 
 
 @pytest.mark.parametrize("has_base_run", [True, False])
-@pytest.mark.parametrize(("mergeable", "words"), [(False, "conflict"), (None, "Nothing has tested")])
-def test_a_labeler_alone_does_not_pass(github, comment, mergeable, words, has_base_run):
+@pytest.mark.parametrize("mergeable", [False, None])
+def test_a_labeler_alone_does_not_pass(github, comment, mergeable, has_base_run):
     if has_base_run:
         github.run("main").job(*WHOLE)
     github.pull(7, "fix", mergeable=mergeable)
     github.run("fix", "pull_request_target", "labeler").job("label")
     body = comment()
     assert status(body) == "rerun"
-    assert words in body
+    assert ("conflict" in body) == (mergeable is False)
 
 
-def test_nor_does_an_outside_check_beside_a_conflict(github, comment):
-    github.pull(7, "fix", mergeable=False)
+@pytest.mark.parametrize("mergeable", [False, None])
+def test_nor_does_an_outside_check_in_place_of_the_tests(github, comment, mergeable):
+    github.run("main").job(*WHOLE)
+    github.pull(7, "fix", mergeable=mergeable)
     github.statuses.append((sha("head"), {"context": "licence", "state": "success"}))
     assert status(comment()) == "rerun"
 

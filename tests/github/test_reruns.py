@@ -81,3 +81,19 @@ def test_a_rerun_that_fails_is_reported_and_not_repeated(github, run, comment, f
     github.fail("/rerun", **fault)
     assert words in comment("--rerun").replace("`", "")
     assert len(github.sent("/rerun")) == 1
+
+
+def test_a_run_that_was_cancelled_before_it_had_a_job_is_rerun_whole(github, pull, comment):
+    run = github.run("fix", status="completed", conclusion="cancelled")
+    for _ in range(3):
+        comment("--rerun")
+        run.fields |= {"status": "completed", "conclusion": "cancelled"}
+    assert github.reruns == [["CI"], ["CI"]]
+
+
+def test_a_job_that_failed_beside_an_ignored_one_is_rerun_without_it(github, run, comment):
+    github.trunk_files["qtest.toml"] = '[bot]\nignore_checks = ["deploy"]'
+    run.job("docs", "failure", log(NETWORK))
+    run.job("deploy", "failure", log(MYPY))
+    comment("--rerun")
+    assert github.reruns == [["build"]]

@@ -119,3 +119,23 @@ def test_a_visit_that_another_has_overtaken_looks_again(github, bot):
     github.fail("/compare/", meanwhile=newer_visit)
     bot()
     assert verdict(github) == "fail"
+
+
+def test_a_base_whose_run_starts_only_later_brings_a_visit_too(github, bot, event):
+    github.run("fix").job(*BROKEN)
+    bot()
+    github.run("main").job(*BROKEN)
+    event(workflow_run={"head_sha": sha("first")})
+    assert verdict(github) == "pass"
+
+
+@pytest.mark.parametrize("path", ["/compare/", "/logs$", "/zip$"])
+def test_an_outage_gives_no_pass_and_is_made_up_for(github, bot, event, path):
+    for branch in ("main", "fix"):
+        github.run(branch).job(*BROKEN)
+    github.fail(path, 503, times=math.inf)
+    bot()
+    assert verdict(github) != "pass"
+    github.faults.clear()
+    event(schedule="43 * * * *")
+    assert verdict(github) == "pass"

@@ -93,6 +93,9 @@ class Api:
     def rerun_job(self, job: int) -> None:
         self.client.write("POST", f"{self._root}/actions/jobs/{job}/rerun", "actions")
 
+    def rerun_whole(self, run: int) -> None:
+        self.client.write("POST", f"{self._root}/actions/runs/{run}/rerun", "actions")
+
     def rerun_failed_jobs(self, run: int) -> None:
         self.client.write("POST", f"{self._root}/actions/runs/{run}/rerun-failed-jobs", "actions")
 

@@ -31,7 +31,7 @@ class Bot:
         self._wait_seconds = wait_seconds
 
     def visit_commit(self, commit: str) -> Iterator[Visit]:
-        """A commit of trunk's concerns the pull requests whose verdicts wait."""
+        """A commit of trunk's concerns the pull requests that wait, or that failed with it as their base."""
         runs = self._api.workflow_runs(commit)
         if changes := find_changes(self._api, commit, runs):
             yield from self._follow(changes)
@@ -45,14 +45,14 @@ class Bot:
         }:
             is_default = repository.default_branch in branches  # A stack rests on it, whatever its target.
             pulls = [pull for pull in self._recent_pulls() if is_default or pull.base.ref in branches]
-            yield from self._visit_unfinished(pulls, also_unvisited=False)
+            yield from self._visit_unfinished(pulls, finished=commit)
 
     def visit_pull(self, number: int) -> Iterator[Visit]:
         yield from self._follow(self._changes_of(self._api.pull(number)))
 
     def visit_recent(self) -> Iterator[Visit]:
         """Makes up for the events that never come, or whose visit failed."""
-        yield from self._visit_unfinished(self._recent_pulls(), also_unvisited=True)
+        yield from self._visit_unfinished(self._recent_pulls(), finished=None)
 
     def _recent_pulls(self) -> list[Pull]:
         pulls = list(islice(self._api.pulls("open", sort="updated", direction="desc"), RECENT_PULLS))
@@ -63,28 +63,33 @@ class Bot:
             if not pull.updated_at or max(times) - pull.updated_at <= timedelta(days=RECENT_DAYS)
         ]
 
-    def _visit_unfinished(self, pulls: Sequence[Pull], *, also_unvisited: bool) -> Iterator[Visit]:
-        """One that cannot be visited keeps no other from its verdict."""
+    def _visit_unfinished(self, pulls: Sequence[Pull], finished: str | None) -> Iterator[Visit]:
+        """``finished`` is the trunk commit whose run has ended, if that is the occasion.
+
+        One pull request that cannot be visited keeps no other from its verdict.
+        """
         errors = []
         for pull in pulls:
             if self._api.client.requests_left < RESERVED_REQUESTS:
                 yield Visit("Too few requests are left this hour to visit further pull requests.")
                 break
             try:
-                if self._is_unfinished(pull, also_unvisited=also_unvisited):
+                if self._is_unfinished(pull, finished):
                     yield from self._visit_all(self._changes_of(self._api.pull(pull.number)))
             except ApiError as error:
                 errors.append(clean(f"pull request {pull.number}: {error}"))
         if errors:
             raise ApiError("\n".join(errors))
 
-    def _is_unfinished(self, pull: Pull, *, also_unvisited: bool) -> bool:
+    def _is_unfinished(self, pull: Pull, finished: str | None) -> bool:
         if pull.has_label(self._settings.opt_out_label):
             return self._settings.status and (
                 published_status(self._api, pull.head.sha, self._settings.check_name) is not Status.PASS
             )
         state = self._visitor.thread(pull.number).state
-        return state.final is None if state.commit == pull.head.sha else also_unvisited
+        if state.commit != pull.head.sha:
+            return finished is None
+        return state.final is None or (state.final is Status.FAIL and state.base == finished)
 
     def _changes_of(self, pull: Pull) -> list[Change]:
         """With the other pull requests of its head, if they share a status."""

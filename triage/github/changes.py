@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from qtest.triage.github.api import Api
 from qtest.triage.github.fetching.logs import Logs
-from qtest.triage.github.models import Pull, WorkflowRun
+from qtest.triage.github.models import Pull, Repository, WorkflowRun
 from qtest.triage.model.run import FAILED, WAITING
 
 _QUEUE_BRANCH = re.compile(r"gh-readonly-queue/(.+)/pr-(\d+)-\w+")
@@ -45,16 +45,13 @@ def find_changes(api: Api, commit: str, runs: Sequence[WorkflowRun]) -> list[Cha
             own = [each for each in runs if each.head_branch == run.head_branch]
             if (pull := api.pull(int(queued[2]))).state == "open":
                 return [Change(pull, commit, own, is_queued=True)]
-    heads = {
-        _label(run.head_repository.full_name, run.head_branch)
+    heads = dict.fromkeys(
+        (run.head_repository.full_name, run.head_branch)
         for run in runs
         if run.head_repository and run.head_branch
-    }
-    candidates = (
-        [pull for head in sorted(heads) for pull in api.pulls("open", head=head)]
-        if heads
-        else api.pulls("open")
     )
+    from_heads = (pull for name, branch in heads for pull in pulls_from(api, Repository(name), branch))
+    candidates = from_heads if heads else api.pulls("open")
     return [change_of(api.pull(pull.number), runs) for pull in candidates if pull.head.sha == commit]
 
 
@@ -106,17 +103,12 @@ def own_runs(api: Api, change: Change, logs: Logs) -> list[WorkflowRun]:
 def _twins(api: Api, pull: Pull) -> list[Pull]:
     if pull.head.repo is None:
         return []
-    head = _label(pull.head.repo.full_name, pull.head.ref)
-    found = (each for state in ("open", "closed") for each in api.pulls(state, head=head))
+    found = (
+        each for state in ("open", "closed") for each in pulls_from(api, pull.head.repo, pull.head.ref, state)
+    )
     return [each for each in found if each.number != pull.number and each.head.sha == pull.head.sha]
 
 
-def is_stacked(api: Api, pull: Pull) -> bool:
-    """Whether its target is itself under review. Any other target, such as a release branch, is its trunk."""
-    if pull.base.ref == api.repository.default_branch:
-        return False
-    return any(True for _ in api.pulls("open", head=_label(api.repository.full_name, pull.base.ref)))
-
-
-def _label(repository: str, branch: str) -> str:
-    return f"{repository.partition('/')[0]}:{branch}"
+def pulls_from(api: Api, repository: Repository, branch: str, state: str = "open") -> list[Pull]:
+    head = f"{repository.full_name.partition('/')[0]}:{branch}"
+    return [pull for pull in api.pulls(state, head=head) if pull.head.ref == branch]

@@ -2,7 +2,7 @@
 
 import shutil
 import tempfile
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -81,8 +81,9 @@ class Visitor:
             self._keep(judgement, fetcher.folder, pull.number)
 
         report = attributed(judgement.report, self._history, self._owners)
+        waiting = State(change.commit, report.run.base or "")
         state = (
-            State(change.commit, report.status, fingerprint) if judgement.is_final else State(change.commit)
+            replace(waiting, final=report.status, fingerprint=fingerprint) if judgement.is_final else waiting
         )
         if self._options.dry_run:
             return Visit(
@@ -94,10 +95,8 @@ class Visitor:
             return Visit(f"{name}: another visit has written meanwhile.", was_overtaken=True)
         reruns = Reruns()
         if not opted_out and (self._options.rerun or pull.has_label(settings.rerun_label)):
-            reruns = rerun(self.api, judgement, inquiry.checks, settings.max_reruns)
-        draft = Draft.of(
-            report, banners + reruns.banners, settings, State(change.commit) if reruns.started else state
-        )
+            reruns = rerun(self.api, judgement, settings.max_reruns)
+        draft = Draft.of(report, banners + reruns.banners, settings, waiting if reruns.started else state)
         if thread is None:
             return Visit(
                 f"{name}: {report.status}; it gets no comment.", draft, report, reruns=reruns.started

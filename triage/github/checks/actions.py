@@ -93,5 +93,6 @@ def _skips(check: Check, tries: Sequence[Check]) -> bool:
     """Whether the job was skipped, or is green only as it skipped the step that failed in an earlier run."""
     if check.conclusion != "success" or check.job is None:
         return check.conclusion == "skipped"
-    failed_steps = {each.failed_step for each in tries[: tries.index(check)] if each.run != check.run}
+    earlier = [each for each in tries[: tries.index(check)] if each.run != check.run]
+    failed_steps = {name for each in earlier for name in each.failed_steps}
     return any(step.conclusion == "skipped" and step.name in failed_steps for step in check.job.steps)

@@ -1,5 +1,6 @@
 """One attempt of one check: a job of Actions, an outside check run, or a commit status."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,6 +9,9 @@ from typing import NamedTuple, cast, get_args
 from qtest.triage.formats.run_file import Conclusion
 from qtest.triage.github.models import CheckRun, WorkflowJob, WorkflowRun
 from qtest.triage.model.run import FAILED
+
+ABOUT_TESTS = re.compile(r"(?<!la)test|unit(?!y)", re.IGNORECASE)
+"""In a name. Not in ``ubuntu-latest``."""
 
 
 class Key(NamedTuple):
@@ -44,9 +48,8 @@ class Check:
         return self.conclusion in FAILED
 
     @property
-    def failed_step(self) -> str | None:
-        steps = self.job.steps if self.job else ()
-        return next((step.name for step in steps if step.conclusion in FAILED), None)
+    def failed_steps(self) -> list[str]:
+        return [step.name for step in self.job.steps if step.conclusion in FAILED] if self.job else []
 
 
 def pending(name: str) -> Check:

@@ -22,6 +22,7 @@ class Inventory:
     uploaders: list[Check]
     """All jobs that may have uploaded an artifact."""
     notes: list[str]
+    ignored: list[Check]
 
 
 def list_jobs(api: Api, runs: Sequence[WorkflowRun], settings: Settings, known: Sequence[Check]) -> Inventory:
@@ -55,9 +56,8 @@ def list_checks(api: Api, commit: str, runs: Sequence[WorkflowRun], settings: Se
 
 def _inventory(checks: list[Check], settings: Settings, notes: list[str]) -> Inventory:
     wanted = [check for check in checks if not settings.ignores(check.name)]
-    return Inventory(
-        wanted, [check for check in checks if check.job and check.conclusion != "skipped"], notes
-    )
+    uploaders = [check for check in checks if check.job and check.conclusion != "skipped"]
+    return Inventory(wanted, uploaders, notes, [check for check in checks if settings.ignores(check.name)])
 
 
 def _is_the_bots(check: Check, settings: Settings) -> bool:

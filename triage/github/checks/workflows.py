@@ -91,11 +91,15 @@ def read_workflow(api: Api, path: str, ref: str) -> Workflow | None:
         file = msgspec.convert(yaml.load(api.file(path, ref) or b"", yaml.BaseLoader), _File)
         filters = file.on if isinstance(file.on, dict) else dict.fromkeys(_list(file.on))
         return Workflow(
-            {event: msgspec.convert(filters[event] or {}, Trigger) for event in _EVENTS if event in filters},
+            {event: _trigger(filters[event]) for event in _EVENTS if event in filters},
             frozenset(_summing_jobs(file.jobs)),
         )
     except (ApiError, yaml.YAMLError, msgspec.ValidationError):
         return None
+
+
+def _trigger(filters: object) -> Trigger:
+    return msgspec.convert(filters, Trigger) if isinstance(filters, dict) else Trigger()
 
 
 def _summing_jobs(jobs: Mapping[str, object]) -> Iterator[str]:

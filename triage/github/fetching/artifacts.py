@@ -19,7 +19,7 @@ from qtest.triage.formats.run_file import RUN_FILE, inside, read_run_file
 from qtest.triage.github.api import Api
 from qtest.triage.github.errors import ApiError, Damaged, TooLarge
 from qtest.triage.github.models import Artifact
-from qtest.triage.readers.archive import MAX_EXPANDED_BYTES, unpack
+from qtest.triage.readers.archive import MAX_EXPANDED_BYTES, MAX_MEMBERS, unpack
 
 _EXPANSION = 20
 _REPORT_ENDINGS = (".xml", ".xml.gz")
@@ -54,6 +54,8 @@ def fetch_bundles(api: Api, artifact: Artifact, folder: Path, limit: int) -> lis
         _check_digest(artifact, download)
         _open(download, folder, budget=limit * _EXPANSION)
         bundles = list(_find_bundles(folder))
+    except TooLarge:
+        raise
     except (InputError, OSError) as error:
         # Without the temporary path, the same fault gives the same comment.
         raise Damaged(
@@ -79,14 +81,20 @@ def _open(download: Path, folder: Path, budget: int) -> None:
         is_zip = file.read(2) == b"PK"
     if not is_zip:
         download.rename(folder / "report.xml")
-    elif _may_hold_reports(download):
-        unpack(download, folder, budget)
+        return
+    members = _members(download)
+    if members and not any(each.filename.lower().endswith((*_REPORT_ENDINGS, RUN_FILE)) for each in members):
+        return
+    if len(members) > MAX_MEMBERS or sum(each.file_size for each in members) > budget:
+        raise TooLarge(f"it expands to more than {budget:,} bytes or {MAX_MEMBERS:,} files")
+    unpack(download, folder, budget)
 
 
-def _may_hold_reports(archive: Path) -> bool:
-    with suppress(zipfile.BadZipFile, ValueError), zipfile.ZipFile(archive) as zipped:
-        return any(name.lower().endswith((*_REPORT_ENDINGS, RUN_FILE)) for name in zipped.namelist())
-    return True
+def _members(archive: Path) -> list[zipfile.ZipInfo]:
+    """None of a damaged one, for which ``unpack`` names the damage."""
+    with suppress(zipfile.BadZipFile, ValueError, RuntimeError), zipfile.ZipFile(archive) as zipped:
+        return zipped.infolist()
+    return []
 
 
 def _find_bundles(folder: Path) -> Iterator[Bundle]:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from qtest.triage.formats.run_file import JobEntry, RunFile, write_run_file
 from qtest.triage.github.api import Api
 from qtest.triage.github.checks.check import Check
-from qtest.triage.github.errors import ApiError, NoAnswer
+from qtest.triage.github.errors import ApiError
 from qtest.triage.github.fetching.artifacts import Bundle
 from qtest.triage.github.fetching.logs import Logs
 from qtest.triage.github.fetching.uploads import Reports, Stray, Uploads
@@ -69,7 +69,7 @@ class Fetcher:
                 conclusion=check.conclusion,
                 config=configs.get(check.name),
                 attempt=check.attempt,
-                step=check.failed_step and clean(check.failed_step),
+                step=next(map(clean, check.failed_steps), None),
                 url=clean(check.url),
                 log=logs.get(check),
                 unread=bool(check.job) and check.conclusion == "success" and not is_read,
@@ -85,7 +85,7 @@ class Fetcher:
                 clean(f"{what} was not read: {'it has expired or was deleted' if error.is_gone else error}.")
                 for what, error in errors
             ],
-            is_owed=reports.is_owed or any(isinstance(error, NoAnswer) for _, error in log_errors),
+            is_owed=reports.is_owed or any(not error.is_gone for _, error in log_errors),
         )
 
     def read(self, run_file: RunFile) -> Run:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from qtest.triage.github.api import Api
 from qtest.triage.github.checks.check import Check
-from qtest.triage.github.errors import ApiError
+from qtest.triage.github.errors import ApiError, NoAnswer
 from qtest.triage.github.fetching.checkouts import MAX_LOG_BYTES, Checkout, read_checkout
 from qtest.triage.github.models import WorkflowJob
 from qtest.triage.model.run import FAILED
@@ -58,7 +58,11 @@ class Logs:
         """A job that hit ``timeout-minutes`` concludes ``cancelled``. The longest are the likeliest."""
         cancelled = [check.job for check in checks if check.job and check.conclusion == "cancelled"]
         longest = sorted(cancelled, key=lambda job: -job.seconds)[:MAX_CANCELLED]
-        timed_out = {job for job in longest if _TIMED_OUT.search(self._ending(job))}
+        timed_out = set()
+        for job in longest:
+            with suppress(NoAnswer):
+                if _TIMED_OUT.search(self._ending(job)):
+                    timed_out.add(job)
         return [
             replace(check, conclusion="timed_out") if check.job in timed_out else check for check in checks
         ]
@@ -68,26 +72,24 @@ class Logs:
         try:
             self._api.download_log(job.id, log, MAX_LOG_BYTES)
         except ApiError as error:
-            if not (error.is_gone and job.conclusion != "success" and self._ending(job)):
+            if not error.is_gone or not self._ending(job):
                 raise
-        failed_by_itself = (
-            any(step.conclusion in FAILED for step in job.steps) and job.conclusion == "failure"
-        )
-        has_text = log.exists() and log.stat().st_size > 0
-        if (
-            job.conclusion != "success"
-            and not (failed_by_itself and has_text)
-            and (ending := self._ending(job))
-        ):
+            log.touch()
+        has_failed_step = job.conclusion == "failure" and any(step.conclusion in FAILED for step in job.steps)
+        if not (has_failed_step and log.stat().st_size) and (ending := self._ending(job)):
             with log.open("a", encoding="utf-8") as file:
                 file.write(f"\n##[error]{ending}\n")
         return log
 
     def _ending(self, job: WorkflowJob) -> str:
         """Other annotations are only some of the log's errors, and must not stand for all of them."""
+        if job.conclusion == "success":
+            return ""
         if job.id not in self._endings:
             try:
                 messages = [each.message or "" for each in self._api.annotations(job.check_run)]
+            except NoAnswer:
+                raise
             except ApiError:
                 messages = []  # The job then stays cancelled or unexplained, and neither passes.
             said = (text for kind in (_TIMED_OUT, _RUNNER_LOST) for text in messages if kind.search(text))

@@ -6,7 +6,7 @@ from datetime import timedelta
 from functools import cache
 from itertools import pairwise
 
-from qtest.triage.github.checks.check import Check
+from qtest.triage.github.checks.check import ABOUT_TESTS, Check
 from qtest.triage.github.models import Artifact, WorkflowJob
 
 ATTEMPT = re.compile(r"[-_. ]*attempt[-_. ]?(\d{1,3})", re.IGNORECASE)
@@ -27,7 +27,7 @@ def possible_owners(artifact: Artifact, checks: Sequence[Check], claimed_job: st
         lambda job: _was_running(job, artifact),
         lambda job: _likeness(words, _words(job.name)),
         lambda job: any(_UPLOAD_STEP.search(step.name) for step in job.steps if step.conclusion != "skipped"),
-        lambda job: "test" in job.name.lower(),
+        lambda job: bool(ABOUT_TESTS.search(job.name)),
     ]
     fits = [
         (tuple(clue(check.job) for clue in clues), check)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from qtest.triage.github.api import Api
-from qtest.triage.github.checks.check import Check
+from qtest.triage.github.checks.check import ABOUT_TESTS, Check
 from qtest.triage.github.errors import ApiError, Damaged, TooLarge
 from qtest.triage.github.fetching.artifacts import Bundle, fetch_bundles
 from qtest.triage.github.fetching.ownership import ATTEMPT, possible_owners
@@ -18,7 +18,7 @@ from qtest.triage.github.settings import Settings
 MAX_ARTIFACTS = 400
 """For each run. A workflow's token gets 1,000 requests an hour."""
 
-_NAMED_LIKE_REPORTS = re.compile(r"unit|test|report|result|^run\b|\.xml$", re.IGNORECASE)
+_NAMED_LIKE_REPORTS = re.compile(rf"{ABOUT_TESTS.pattern}|report|result|^run\b|\.xml$", re.IGNORECASE)
 _BUILD_RECORD = ".dockerbuild"
 
 
@@ -126,7 +126,8 @@ class Uploads:
         is_lasting = error.is_gone or isinstance(error, TooLarge | Damaged)
         absent = Bundle(junit=(self._folder / f"{len(reports.errors)}.not-read",))
         for owner in self._owners[artifact]:
-            if reports.owned[owner.last_id] and not _is_named_like_reports(artifact):
+            lacks_report = ABOUT_TESTS.search(owner.name) and not reports.owned[owner.last_id]
+            if not (lacks_report or _is_named_like_reports(artifact)):
                 continue
             reports.is_owed |= not is_lasting
             if owner.failed or isinstance(error, Damaged):

@@ -62,7 +62,10 @@ def _explain(
         if event in events and trigger.covers_branch(change.pull.base.ref)
     ]
     is_due = any(trigger.covers_files(files) for trigger in triggers)
-    if run.path in files and (is_due or workflow is None):
+    if workflow is None:
+        # GitHub starts all workflows of an event together, so once one has run, the rest were left out.
+        is_due = run.path in files or all(each.event == "pull_request_target" for each in change.runs)
+    if is_due and run.path in files:
         return  # The change's own edit has stopped it, so its tests are missing.
     found.workflows.add(run.workflow)
     if is_due:

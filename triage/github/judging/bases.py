@@ -1,17 +1,22 @@
 """Finds the newest trunk commit in the code that a run tested."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from qtest.triage.github.api import Api
-from qtest.triage.github.changes import Change, is_stacked
+from qtest.triage.github.changes import Change, pulls_from
 from qtest.triage.github.checks.check import Check
-from qtest.triage.github.errors import ApiError
+from qtest.triage.github.errors import ApiError, NoAnswer
 from qtest.triage.github.fetching.checkouts import Checkout
 from qtest.triage.github.fetching.entries import Fetcher
 from qtest.triage.github.judging.branch import Branch
 from qtest.triage.github.models import Commit, Comparison, File, WorkflowRun
+
+_LONG_LIVED = re.compile(
+    r"(?:rel(?:eases?)?|stable|maint\w*|lts|support)(?:[-_/.\d]|$)|v?\d+\.[\dx]|(?:dev(?:elop\w*)?|next|staging|main|master)$"
+)
 
 
 @dataclass(frozen=True)
@@ -19,8 +24,13 @@ class Base:
     commit: str | None
     files: tuple[File, ...] = field(default=(), compare=False)
     """What else the tested code changed: lower in the stack, or further ahead in the queue."""
-    problem: str = field(default="", compare=False)
+    problem: ApiError | None = field(default=None, compare=False)
     """Why ``commit`` is ``None``."""
+
+    @property
+    def is_owed(self) -> bool:
+        """Whether another visit may find it."""
+        return isinstance(self.problem, NoAnswer)
 
 
 class Bases:
@@ -30,7 +40,7 @@ class Bases:
         self._checks = checks
         self._fetcher = fetcher
         self._target = Branch(api, change.pull.base.ref)
-        self.is_stacked = is_stacked(api, change.pull)
+        self.is_stacked = self._is_stacked()
         self.trunk = Branch(api, api.repository.default_branch) if self.is_stacked else self._target
         self._found: dict[WorkflowRun | None, Base] = {}
         self._comparisons: dict[str, Comparison] = {}
@@ -41,8 +51,17 @@ class Bases:
             try:
                 self._found[run] = self._find(run)
             except ApiError as error:
-                self._found[run] = Base(None, problem=str(error))
+                self._found[run] = Base(None, problem=error)
         return self._found[run]
+
+    def _is_stacked(self) -> bool:
+        """A target that is no trunk of its own, as a release branch is, is another change."""
+        target = self._change.pull.base
+        if target.ref == self._api.repository.default_branch or _LONG_LIVED.match(target.ref):
+            return False
+        return bool(pulls_from(self._api, self._api.repository, target.ref)) or not self._target.runs(
+            target.sha
+        )
 
     def _find(self, run: WorkflowRun | None) -> Base:
         """A run for a pull request tests the head merged with its target. Others test the commit alone."""

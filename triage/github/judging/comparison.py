@@ -1,7 +1,8 @@
 """Judges one part of a change against its base."""
 
 import glob
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from msgspec import structs
@@ -9,7 +10,7 @@ from msgspec import structs
 from qtest.triage.assess import assess
 from qtest.triage.formats.run_file import RunFile
 from qtest.triage.github.api import Api
-from qtest.triage.github.checks.check import Check
+from qtest.triage.github.checks.check import Check, Key
 from qtest.triage.github.errors import ApiError
 from qtest.triage.github.fetching.entries import Fetched, Fetcher
 from qtest.triage.github.judging.parts import Part
@@ -17,9 +18,11 @@ from qtest.triage.github.judging.restated import restating
 from qtest.triage.github.judging.trunk_runs import Needs, TrunkReader, TrunkRuns
 from qtest.triage.github.project import Project
 from qtest.triage.history import History
-from qtest.triage.model.report import Report
+from qtest.triage.model.report import Report, Status
 from qtest.triage.model.run import Run
-from qtest.triage.text import clean
+from qtest.triage.text import clean, clean_id
+
+_PUBLISHES_RESULTS = re.compile(r"^(?!.*coverage).*(?:report|publish|upload|summar|annotat)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -69,26 +72,29 @@ class Comparer:
             trunk = TrunkRuns(
                 notes=[clean(f"The runs of the base could not be read: {error}.")], is_owed=True
             )
-        fetched = self._fetch(checks, trunk.configs, is_whole)
-        shown = [
-            structs.replace(job, name=part.shown(job.name), config=job.config or job.name)
-            for job in fetched.jobs
-        ]
-        head = structs.replace(head, jobs=tuple(shown) if part.repeats else fetched.jobs)
 
-        run = self.fetcher.read(head)
-        report = assess(
-            structs.replace(run, notes=(*fetched.notes, *run.notes, *notes, *trunk.notes)),
-            history=self.history,
-            trunk=list(map(self.fetcher.read, trunk.files)),
-            config=structs.replace(
-                self.project.config, optional_configs=self._optional(trunk, others, is_whole)
-            ),
-            quarantine=self.project.quarantine,
-            expect_tests=False,
-        )
-        by_name = {part.shown(check.name): check for check in checks}
-        return Compared(report, head, trunk, by_name, fetched.is_owed or trunk.is_owed)
+        def judge(checks: Sequence[Check]) -> Compared:
+            files = self._fetch(checks, trunk.configs, is_whole)
+            run_file = structs.replace(head, jobs=tuple(map(part.shown_job, files.jobs)))
+            run = self.fetcher.read(run_file)
+            report = assess(
+                structs.replace(run, notes=(*files.notes, *run.notes, *notes, *trunk.notes)),
+                history=self.history,
+                trunk=list(map(self.fetcher.read, trunk.files)),
+                config=structs.replace(
+                    self.project.config, optional_configs=self._optional(trunk, others, is_whole)
+                ),
+                quarantine=self.project.quarantine,
+                expect_tests=False,
+            )
+            by_name = {part.shown(check.name): check for check in checks}
+            return Compared(
+                report, run_file, trunk, by_name, files.is_owed or trunk.is_owed or part.base.is_owed
+            )
+
+        compared = judge(checks)
+        steps = list(_unexplained_steps(compared))
+        return judge([*checks, *steps]) if steps else compared
 
     def _fetch(self, checks: Sequence[Check], configs: dict[str, str], is_whole: bool) -> Fetched:
         failed = {check.key for check in checks if check.failed}
@@ -104,3 +110,16 @@ class Comparer:
             return ("*",)
         not_due = set(self.history.configs()) - trunk.due_configs if trunk.files or others else set()
         return (*self.project.config.optional_configs, *map(glob.escape, sorted(not_due)))
+
+
+def _unexplained_steps(compared: Compared) -> Iterator[Check]:
+    """An excuse accounts for one failed step. Of several, each must fail on trunk too, or stands alone."""
+    blocked = {each.job.name for each in compared.report.failures if each.status is not Status.PASS}
+    for shown, check in compared.checks.items():
+        steps = [step for step in check.failed_steps if not _PUBLISHES_RESULTS.search(step)]
+        if not check.failed or shown in blocked or len(steps) < 2:
+            continue
+        for step in steps:
+            if (check.key, step) not in compared.trunk.failed_steps:
+                name = clean_id(f"{check.name} (step {step})")
+                yield Check(Key(check.key.source, name), "failure", check.url, name)

@@ -44,6 +44,8 @@ _SPARE_REQUESTS = 30
 class Judgement:
     report: Report
     parts: Sequence[Compared]
+    checks: Sequence[Check]
+    """Every attempt of every check, also of those that were not judged."""
 
     @property
     def awaits_trunk(self) -> bool:
@@ -73,14 +75,14 @@ class Inquiry:
         self._change = change = replace(change, runs=own_runs(api, change, fetcher.logs))
         self._files = list(api.files(change.pull.number))
         self._inventory = list_checks(api, change.commit, change.runs, project.settings)
-        self.checks = fetcher.logs.with_timeouts(self._inventory.checks)
-        self._bases = Bases(api, change, self.checks, fetcher)
-        self._parts = divide(self.checks, self._bases.of)
+        self._checks = fetcher.logs.with_timeouts(self._inventory.checks)
+        self._bases = Bases(api, change, self._checks, fetcher)
+        self._parts = divide(self._checks, self._bases.of)
         self._trunk_reader = TrunkReader(
-            api, project.settings, history, self._bases.trunk, fetcher, self.checks
+            api, project.settings, history, self._bases.trunk, fetcher, self._checks
         )
         self.is_large = (
-            sum(bool(check.job) and check.conclusion != "skipped" for check in self.checks) > LARGE
+            sum(bool(check.job) and check.conclusion != "skipped" for check in self._checks) > LARGE
         )
 
     def fingerprint(self, banners: Sequence[str]) -> str:
@@ -91,7 +93,7 @@ class Inquiry:
             (self._project.config, self._project.quarantine, self._change.commit, self._files),
             [
                 (each.key, each.last_id, each.conclusion)
-                for each in self.checks
+                for each in self._checks
                 if each.job or each.conclusion != "success"
             ],
             [(part.base.commit, self._trunk_runs(part.base)) for part in self._parts],
@@ -124,7 +126,7 @@ class Inquiry:
 
     def _first_failures(self) -> tuple[list[Part], list[str]]:
         """Each check that ends brings another visit, so all but the last leave most failed jobs pending."""
-        latest = [tries[-1] for tries in series(self.checks)]
+        latest = [tries[-1] for tries in series(self._checks)]
         put_off = {
             check.key for check in [each for each in latest if each.job and each.failed][EARLY_FAILURES:]
         }
@@ -171,9 +173,8 @@ class Inquiry:
         report = compared[0].report
         for part, each in zip(parts[1:], compared[1:], strict=True):
             report = add_up(report, each.report, is_repeat=bool(part.repeats))
-        return Judgement(
-            structs.replace(report, notes=(*map(clean, (*notes, *self._notes())), *report.notes)), compared
-        )
+        report = structs.replace(report, notes=(*map(clean, (*notes, *self._notes())), *report.notes))
+        return Judgement(report, compared, [*self._checks, *self._inventory.ignored])
 
     def _due_workflows(self, part: Part, *, is_main: bool) -> set[str]:
         """The main part also answers for those that have no job here and no excuse."""
@@ -182,7 +183,7 @@ class Inquiry:
             return own
         on_trunk = {run.workflow for run in self._trunk_runs(part.base)}
         return own | (
-            on_trunk - self._absences.workflows - {check.key.source for check in self.checks if check.run}
+            on_trunk - self._absences.workflows - {check.key.source for check in self._checks if check.run}
         )
 
     def _trunk_runs(self, base: Base) -> list[WorkflowRun]:
@@ -202,7 +203,7 @@ class Inquiry:
             or check.event != "pull_request_target"
             or check.run.workflow in on_trunk
             or self._fetcher.uploads.listed(check.run)
-            for check in self.checks
+            for check in self._checks
             if check.conclusion != "skipped"
         )
         files = [name for file in self._files for name in (file.filename, file.previous_filename) if name]

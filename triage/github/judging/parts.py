@@ -10,6 +10,7 @@ from itertools import chain
 
 from msgspec.structs import astuple, replace
 
+from qtest.triage.formats.run_file import JobEntry
 from qtest.triage.github.checks.check import Check, Key, series
 from qtest.triage.github.judging.bases import Base
 from qtest.triage.github.models import WorkflowRun
@@ -28,6 +29,10 @@ class Part:
 
     def shown(self, name: str) -> str:
         return f"{name} ({self.repeats})" if self.repeats else name
+
+    def shown_job(self, job: JobEntry) -> JobEntry:
+        """It keeps the config that its plain name gives it, which is the one that trunk has."""
+        return replace(job, name=self.shown(job.name), config=job.config or job.name) if self.repeats else job
 
 
 def divide(checks: Sequence[Check], base_of: Callable[[WorkflowRun | None], Base]) -> list[Part]:

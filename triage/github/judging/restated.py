@@ -4,15 +4,14 @@ import re
 from collections.abc import Iterator, Sequence
 
 from qtest.triage.github.api import Api
-from qtest.triage.github.checks.check import Check, series
+from qtest.triage.github.checks.check import ABOUT_TESTS, Check, series
 from qtest.triage.github.checks.workflows import read_workflow
 from qtest.triage.github.errors import ApiError
 from qtest.triage.github.models import CheckRun
 from qtest.triage.model.ids import bare_name
 from qtest.triage.model.run import Run
 
-_ABOUT_TESTS = re.compile(r"unit|test", re.IGNORECASE)
-_NAMED_LIKE_A_REPORT = re.compile(r"(?:unit|test)s?\b.*(?:report|result)|\bjunit", re.IGNORECASE)
+_NAMED_LIKE_A_REPORT = re.compile(r"(?:unit|(?<!la)test)s?\b.*(?:report|result)|\bjunit", re.IGNORECASE)
 _ABOUT_MORE = re.compile(r"coverage|threshold|lint|benchmark", re.IGNORECASE)
 _FAILED_COUNT = re.compile(r"(\d[\d,]*)\W{1,4}(?:tests? )?fail", re.IGNORECASE)
 
@@ -50,11 +49,9 @@ def _reports_only(api: Api, check: CheckRun, failed_tests: Sequence[str]) -> boo
         return False
     if marks:
         return all(names.search(f"{mark.title}\n{mark.message}") for mark in marks)
-    return (
-        any(stated) and bool(_ABOUT_TESTS.search(text))
-        if stated
-        else bool(_NAMED_LIKE_A_REPORT.search(title))
-    )
+    if stated:
+        return any(stated) and bool(ABOUT_TESTS.search(text))
+    return bool(_NAMED_LIKE_A_REPORT.search(title))
 
 
 def _summing_jobs(api: Api, checks: Sequence[Check], changed: Sequence[str], base: str) -> Iterator[Check]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from qtest.triage.formats.run_file import RunFile
 from qtest.triage.github.api import Api
-from qtest.triage.github.checks.check import Check, series
+from qtest.triage.github.checks.check import Check, Key, series
 from qtest.triage.github.checks.inventory import Inventory, list_jobs
 from qtest.triage.github.fetching.entries import Fetched, Fetcher
 from qtest.triage.github.judging.branch import LOOK_AROUND, Branch
@@ -41,6 +41,7 @@ class TrunkRuns:
     """By job name."""
     due_configs: set[str] = field(default_factory=set)
     """Those that the part should have run too."""
+    failed_steps: set[tuple[Key, str]] = field(default_factory=set)
     notes: list[str] = field(default_factory=list)
     is_owed: bool = False
     is_unfinished: bool = False
@@ -93,7 +94,7 @@ class TrunkReader:
             stands_in = needs.with_census and not workflows.isdisjoint(unfinished)
             self._add(found, commit, needs, workflows, takes_census=stands_in, settled=settled)
         on_trunk = {check.key.source for check in on_base}.union(*(workflows for _, workflows in around))
-        found.is_unfinished = not on_trunk.isdisjoint(doubtful)
+        found.is_unfinished = not on_trunk.isdisjoint(failing & unfinished)
         return found
 
     def _inventory(self, commit: str) -> Inventory:
@@ -172,6 +173,7 @@ class TrunkReader:
             found.configs |= fetched.configs
             found.due_configs |= _configs(due, fetched.configs)
             found.due_configs |= {job.config or job.name for job in fetched.jobs if job.junit or job.journal}
+            found.failed_steps |= {(check.key, step) for check in checks for step in check.failed_steps}
             found.notes += [f"On trunk's {short(commit)}: {note}" for note in fetched.notes]
             found.is_owed |= fetched.is_owed
 

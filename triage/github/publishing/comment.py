@@ -18,7 +18,7 @@ WORKFLOW_LOGIN = "github-actions[bot]"
 
 # Only at the very end, where no text from a log or a test can stand.
 _MARKER = re.compile(
-    r"(?:<!-- qtest-state commit=(?P<commit>\w+) "
+    r"(?:<!-- qtest-state commit=(?P<commit>\w+) base=(?P<base>\w*) "
     r"(?:waiting|status=(?P<status>pass|fail) seen=(?P<seen>\w*)) -->\s*)?"
     r"<!-- qtest-bot revisions=(?P<revisions>\d{1,9}) -->\s*\Z"
 )
@@ -30,6 +30,7 @@ class State:
     """What a visit leaves in the comment for the next one, which starts on a new machine."""
 
     commit: str = ""
+    base: str = ""
     final: Status | None = None
     """``None`` while the verdict waits for something."""
     fingerprint: str = ""
@@ -55,7 +56,8 @@ class Draft:
         return (
             f"{self.text}\n---\n<sub>qtest keeps this comment current and has revised it "
             f"{count(revisions, 'time')}. The label {code(self.opt_out_label, 50)} opts out.</sub>\n\n"
-            f"<!-- qtest-state commit={state.commit} {standing} -->\n<!-- qtest-bot revisions={revisions} -->"
+            f"<!-- qtest-state commit={state.commit} base={state.base} {standing} -->\n"
+            f"<!-- qtest-bot revisions={revisions} -->"
         )
 
 
@@ -73,9 +75,8 @@ class Thread:
         marker = _MARKER.search(self._existing[0].body) if self._existing else None
         if not marker or not marker["commit"]:
             return State()
-        return State(
-            marker["commit"], Status(marker["status"]) if marker["status"] else None, marker["seen"] or ""
-        )
+        final = Status(marker["status"]) if marker["status"] else None
+        return State(marker["commit"], marker["base"], final, marker["seen"] or "")
 
     def was_revised(self) -> bool:
         """Looks again: another visit may have written meanwhile, and have seen more than this one."""

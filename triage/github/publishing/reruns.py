@@ -24,25 +24,25 @@ class Reruns:
     """Lines of Markdown that say what was done."""
 
 
-def rerun(api: Api, judgement: Judgement, checks: Sequence[Check], limit: int) -> Reruns:
+def rerun(api: Api, judgement: Judgement, limit: int) -> Reruns:
     """Rerun each job at most ``limit`` times in all."""
-    done, wanted, restating = Reruns(), _wanted(judgement), _restating(judgement)
+    done, wanted, checks = Reruns(), _wanted(judgement), judgement.checks
+    judged = [check for part in judgement.parts for check in part.checks.values()]
+    # A job that only sums up others runs again with those that it needs.
+    restating = {check.last_id for check in judged if check.job and check.conclusion == "neutral"}
+    latest = [tries[-1] for tries in series(checks) if tries[-1].last_id not in restating]
     runs = list(dict.fromkeys(check.run for check in checks if check.run))
     # GitHub reruns no job of a run in progress, and the rerun of an older run can cancel a newer one.
     busy = {(run.workflow, run.event) for run in runs if run.status != "completed"}
     for run in runs:
         if (run.workflow, run.event) in busy:
             continue
-        jobs = [tries for tries in series(checks) if tries[-1].run == run and tries[-1].job]
-        failed = [
-            tries[-1]
-            for tries in jobs
-            if tries[-1].conclusion in _RERUNNABLE and tries[-1].last_id not in restating
-        ]
-        chosen = [check for check in failed if check.last_id in wanted]
+        failed = [check for check in latest if check.run == run and check.conclusion in _RERUNNABLE]
+        chosen = [check for check in failed if check in wanted]
         # The run's own count holds the bound even if the attempts of a job cannot be told apart.
-        ever_failed = sum(any(each.conclusion in _RERUNNABLE for each in tries) for tries in jobs)
-        due = [check for check in chosen if check.attempt <= limit and run.run_attempt <= limit * ever_failed]
+        ever_failed = {check.key for check in checks if check.run == run and check.conclusion in _RERUNNABLE}
+        in_bounds = run.run_attempt <= limit * len(ever_failed)
+        due = [check for check in chosen if in_bounds and check.attempt <= limit]
         if spent := [check for check in chosen if check not in due]:
             done.banners.append(f"Not rerun, at the limit of {count(limit, 'rerun')}: {_names(spent)}.")
         if due:
@@ -50,7 +50,7 @@ def rerun(api: Api, judgement: Judgement, checks: Sequence[Check], limit: int) -
     return done
 
 
-def _wanted(judgement: Judgement) -> set[int]:
+def _wanted(judgement: Judgement) -> set[Check]:
     """A job with a failure of the change's would only fail again, and none can hurry a run of trunk's."""
     report = judgement.report
     unconfirmed = {
@@ -62,16 +62,11 @@ def _wanted(judgement: Judgement) -> set[int]:
     cancelled = {job.name for job in report.waiting if job.conclusion == "cancelled"}
     blamed = {failure.job.name for failure in report.failures if failure.status is Status.FAIL}
     names = (unconfirmed | cancelled) - blamed
-    return {check.last_id for part in judgement.parts for name, check in part.checks.items() if name in names}
-
-
-def _restating(judgement: Judgement) -> set[int]:
-    """They run again with the jobs that they need."""
     return {
-        check.last_id
+        check
         for part in judgement.parts
-        for check in part.checks.values()
-        if check.conclusion == "neutral"
+        for name, check in part.checks.items()
+        if name in names and not check.check_run
     }
 
 
@@ -81,8 +76,10 @@ def _start(api: Api, run: WorkflowRun, due: Sequence[Check], done: Reruns, *, al
     try:
         if len(started) > 1:
             api.rerun_failed_jobs(run.id)
-        else:
+        elif started[0].job:
             api.rerun_job(started[0].last_id)
+        else:
+            api.rerun_whole(run.id)  # It was cancelled before it had a job.
     except ApiError as error:
         done.banners.append(f"Could not rerun {_names(started)}: {prose(str(error))}")
         return

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from tests.github.scenes import BROKEN, MYPY, NETWORK, WHOLE, WRONG, log, sections, status
+from tests.github.scenes import BROKEN, MYPY, NETWORK, WHOLE, WRONG, log, record_trunk, sections, status
 from tests.github.world import junit, sha, zipped
 
 pytestmark = pytest.mark.usefixtures("pull")
@@ -218,3 +218,18 @@ def test_real_shards_are_compared_by_config_and_their_journals_show_an_absent_on
     assert sections(comment()) == {"Broken on trunk": 2}
     del head.jobs[1], head.artifacts[1]
     assert sections(comment())["Missing"] == 1
+
+
+@pytest.mark.parametrize(("conclusion", "expected"), [(None, "rerun"), ("success", "pass")])
+def test_a_job_without_its_run_folder_may_share_the_config_of_another(
+    github, bot, comment, tmp_path, conclusion, expected
+):
+    for branch in ("main", "fix"):
+        run = github.run(branch)
+        for name in ("Unit", "Slow"):
+            job = run.job(name)
+            run.artifact(f"run-{name}", run_folder(junit(test_add=None).replace("Ops", name), job=name))
+    history = record_trunk(bot, tmp_path)
+    del github.runs[0]
+    job["conclusion"], run.artifacts[-1]["expired"] = conclusion, True
+    assert status(comment("--history", history)) == expected

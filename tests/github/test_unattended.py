@@ -139,3 +139,18 @@ def test_an_outage_gives_no_pass_and_is_made_up_for(github, bot, event, path):
     github.faults.clear()
     event(schedule="43 * * * *")
     assert verdict(github) == "pass"
+
+
+def test_the_run_after_a_base_without_one_brings_a_visit_only_to_those_that_need_it(github, bot, event):
+    github.run("main").job(*BROKEN)
+    github.commit("untested", "main")
+    github.run("fix").job(*BROKEN)
+    github.commit("other", "other")
+    github.pull(8, "other")
+    github.run("other").job("test", None)
+    event(schedule="43 * * * *")
+    later = github.commit("later", "main")
+    github.run("main").job(*BROKEN)
+    assert event(workflow_run={"head_sha": later}).stderr.splitlines()[1:] == [
+        "Pull request 7: pass; comment updated."
+    ]

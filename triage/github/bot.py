@@ -31,7 +31,7 @@ class Bot:
         self._wait_seconds = wait_seconds
 
     def visit_commit(self, commit: str) -> Iterator[Visit]:
-        """A commit of trunk's concerns the pull requests that wait, or that failed with it as their base."""
+        """A commit of trunk's concerns the pull requests that wait for trunk, or have not passed on it."""
         runs = self._api.workflow_runs(commit)
         if changes := find_changes(self._api, commit, runs):
             yield from self._follow(changes)
@@ -87,9 +87,12 @@ class Bot:
                 published_status(self._api, pull.head.sha, self._settings.check_name) is not Status.PASS
             )
         state = self._visitor.thread(pull.number).state
-        if state.commit != pull.head.sha:
-            return finished is None
-        return state.final is None or (state.final is Status.FAIL and state.base == finished)
+        is_current = state.commit == pull.head.sha
+        if finished is None:
+            return not is_current or state.final is None
+        return is_current and (
+            state.awaits_trunk or (state.base == finished and state.final is not Status.PASS)
+        )
 
     def _changes_of(self, pull: Pull) -> list[Change]:
         """With the other pull requests of its head, if they share a status."""

@@ -2,9 +2,11 @@
 
 import shutil
 import tempfile
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from qtest.triage.assess.attribution import attributed
 from qtest.triage.github.api import Api
@@ -81,7 +83,7 @@ class Visitor:
             self._keep(judgement, fetcher.folder, pull.number)
 
         report = attributed(judgement.report, self._history, self._owners)
-        waiting = State(change.commit, report.run.base or "")
+        waiting = State(change.commit, report.run.base or "", awaits_trunk=judgement.awaits_trunk)
         state = (
             replace(waiting, final=report.status, fingerprint=fingerprint) if judgement.is_final else waiting
         )

@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import msgspec
+
 from qtest.triage.github.api import Api
 from qtest.triage.github.client import TRIES
 from qtest.triage.github.errors import ApiError, NoAnswer
@@ -18,21 +20,19 @@ WORKFLOW_LOGIN = "github-actions[bot]"
 
 # Only at the very end, where no text from a log or a test can stand.
 _MARKER = re.compile(
-    r"(?:<!-- qtest-state commit=(?P<commit>\w+) base=(?P<base>\w*) "
-    r"(?:waiting|status=(?P<status>pass|fail) seen=(?P<seen>\w*)) -->\s*)?"
-    r"<!-- qtest-bot revisions=(?P<revisions>\d{1,9}) -->\s*\Z"
+    r"(?:<!-- qtest-state (?P<state>[^<>]*) -->\s*)?<!-- qtest-bot revisions=(?P<revisions>\d{1,9}) -->\s*\Z"
 )
 _FOOTER_BYTES = 1000
 
 
-@dataclass(frozen=True)
-class State:
+class State(msgspec.Struct, frozen=True, omit_defaults=True):
     """What a visit leaves in the comment for the next one, which starts on a new machine."""
 
     commit: str = ""
     base: str = ""
     final: Status | None = None
     """``None`` while the verdict waits for something."""
+    awaits_trunk: bool = False
     fingerprint: str = ""
     """Of all that a large change's final verdict rests on."""
 
@@ -51,12 +51,10 @@ class Draft:
         return cls(markdown.render(report, banners=banners, limit=limit), settings.opt_out_label, state)
 
     def body(self, revisions: int = 0) -> str:
-        state = self.state
-        standing = f"status={state.final} seen={state.fingerprint}" if state.final else "waiting"
         return (
             f"{self.text}\n---\n<sub>qtest keeps this comment current and has revised it "
             f"{count(revisions, 'time')}. The label {code(self.opt_out_label, 50)} opts out.</sub>\n\n"
-            f"<!-- qtest-state commit={state.commit} base={state.base} {standing} -->\n"
+            f"<!-- qtest-state {msgspec.json.encode(self.state).decode()} -->\n"
             f"<!-- qtest-bot revisions={revisions} -->"
         )
 
@@ -73,10 +71,10 @@ class Thread:
     @property
     def state(self) -> State:
         marker = _MARKER.search(self._existing[0].body) if self._existing else None
-        if not marker or not marker["commit"]:
-            return State()
-        final = Status(marker["status"]) if marker["status"] else None
-        return State(marker["commit"], marker["base"], final, marker["seen"] or "")
+        try:
+            return msgspec.json.decode((marker and marker["state"]) or "{}", type=State)
+        except msgspec.DecodeError:
+            return State()  # Somebody has edited the comment.
 
     def was_revised(self) -> bool:
         """Looks again: another visit may have written meanwhile, and have seen more than this one."""

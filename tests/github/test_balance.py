@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from qtest.triage.github.judging import inquiry
+from qtest.triage.github.judging import steps
 from tests.github.scenes import MYPY, NETWORK, WRONG, log, status
 from tests.github.world import junit, sha
 
@@ -84,7 +84,7 @@ FAULTS = {
 @pytest.mark.parametrize("seed", range(len(FAULTS)))
 def test_one_further_failure_ends_a_pass(github, comment, monkeypatch, seed):
     draw = random.Random(seed)
-    monkeypatch.setattr(inquiry, "LARGE", draw.choice([1, 25]))
+    monkeypatch.setattr(steps, "LARGE", draw.choice([1, 25]))
     run = innocent(github, draw)
     assert status(comment()) == "pass"
     kind = list(FAULTS)[seed % len(FAULTS)]

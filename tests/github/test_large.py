@@ -2,7 +2,7 @@
 
 import pytest
 
-from qtest.triage.github.judging import inquiry
+from qtest.triage.github.judging import steps
 from tests.github.scenes import MYPY, NETWORK, WRONG, log, record_trunk, sections, status
 from tests.github.world import junit, sha
 
@@ -11,8 +11,8 @@ pytestmark = pytest.mark.usefixtures("pull")
 
 @pytest.fixture
 def few_are_many(monkeypatch):
-    monkeypatch.setattr(inquiry, "LARGE", 2)
-    monkeypatch.setattr(inquiry, "EARLY_FAILURES", 1)
+    monkeypatch.setattr(steps, "LARGE", 2)
+    monkeypatch.setattr(steps, "EARLY_FAILURES", 1)
 
 
 def shard(run, number, error=None, module=None):

@@ -85,19 +85,17 @@ def own_runs(api: Api, change: Change, logs: Logs) -> list[WorkflowRun]:
             own.append(run)
         elif number is None:
             unclear[run.workflow_id, run.event].append(run)
+    known = {(run.workflow_id, run.event) for run in own}
     for workflow, runs in unclear.items():
-        # Any of them may be this one's, so the worst counts, and a green one overrules nothing.
-        worst = max(
-            runs,
-            key=lambda run: (
-                run.conclusion in FAILED,
-                run.conclusion in WAITING,
-                run.conclusion == "success",
-            ),
-        )
-        if worst.conclusion != "success" or all((run.workflow_id, run.event) != workflow for run in own):
+        # Any of them may be this one's, so the worst counts. A green one proves nothing against other signs.
+        worst = max(runs, key=_badness)
+        if worst.conclusion != "success" or not (workflow in known or pull.conflicts):
             own.append(worst)
     return own
+
+
+def _badness(run: WorkflowRun) -> tuple[bool, bool, bool]:
+    return run.conclusion in FAILED, run.conclusion in WAITING, run.conclusion != "skipped"
 
 
 def _twins(api: Api, pull: Pull) -> list[Pull]:

@@ -52,6 +52,11 @@ class File(Struct, frozen=True):
     filename: str
     previous_filename: str | None = None
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        """A renamed file has changed under both."""
+        return (self.filename, self.previous_filename) if self.previous_filename else (self.filename,)
+
 
 class Sha(Struct, frozen=True):
     sha: str

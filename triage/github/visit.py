@@ -15,6 +15,7 @@ from qtest.triage.github.errors import ApiError
 from qtest.triage.github.fetching.entries import Fetcher
 from qtest.triage.github.fetching.keeping import keep
 from qtest.triage.github.judging.inquiry import Inquiry, Judgement
+from qtest.triage.github.judging.steps import is_large, judge_in_steps
 from qtest.triage.github.models import WorkflowRun
 from qtest.triage.github.project import Project, read_owners
 from qtest.triage.github.publishing.comment import WORKFLOW_LOGIN, Draft, State, Thread
@@ -76,10 +77,10 @@ class Visitor:
         with tempfile.TemporaryDirectory(prefix="qtest-") as scratch:
             fetcher = Fetcher(self.api, self.project, Path(scratch))
             inquiry = Inquiry(self.api, self.project, self._history, change, fetcher)
-            fingerprint = inquiry.fingerprint(banners) if inquiry.is_large and is_alone else ""
+            fingerprint = inquiry.fingerprint(banners) if is_large(inquiry) and is_alone else ""
             if thread and fingerprint and self._is_current(thread.state, fingerprint):
                 return Visit(f"{name}: {thread.state.final}; nothing has changed.")
-            judgement = inquiry.judge()
+            judgement = judge_in_steps(inquiry, self.api.client)
             self._keep(judgement, fetcher.folder, pull.number)
 
         report = attributed(judgement.report, self._history, self._owners)

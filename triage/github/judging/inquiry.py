@@ -1,11 +1,7 @@
-"""Judges a whole change, within the requests that a token has.
-
-Reading a job's report costs a request, and another for the base's. A large change is therefore judged on its
-failed jobs first, and the green ones are read only when it would otherwise pass.
-"""
+"""Judges a whole change: finds its checks and their bases, and adds up the reports on its parts."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
@@ -17,7 +13,7 @@ from msgspec import structs
 from qtest.triage.formats.run_file import RunFile
 from qtest.triage.github.api import Api
 from qtest.triage.github.changes import Change, own_runs
-from qtest.triage.github.checks.check import Check, pending, series
+from qtest.triage.github.checks.check import Check, Key
 from qtest.triage.github.checks.inventory import list_checks
 from qtest.triage.github.errors import ApiError
 from qtest.triage.github.fetching.entries import Fetcher
@@ -31,13 +27,7 @@ from qtest.triage.github.project import REVIEWED_FILES, Project
 from qtest.triage.history import History
 from qtest.triage.model.report import Report, Status
 from qtest.triage.text import clean, clean_id
-from qtest.triage.wording import count, listing, short
-
-LARGE = 25
-"""A change with more jobs than this is read in steps."""
-EARLY_FAILURES = 10
-"""How many failed jobs of a large change are read while other checks still run."""
-_SPARE_REQUESTS = 30
+from qtest.triage.wording import listing, short
 
 
 @dataclass(frozen=True)
@@ -75,14 +65,11 @@ class Inquiry:
         self._change = change = replace(change, runs=own_runs(api, change, fetcher.logs))
         self._files = list(api.files(change.pull.number))
         self._inventory = list_checks(api, change.commit, change.runs, project.settings)
-        self._checks = fetcher.logs.with_timeouts(self._inventory.checks)
-        self._bases = Bases(api, change, self._checks, fetcher)
-        self._parts = divide(self._checks, self._bases.of)
+        self.checks = fetcher.logs.with_timeouts(self._inventory.checks)
+        self._bases = Bases(api, change, self.checks, fetcher)
+        self._parts = divide(self.checks, self._bases.of)
         self._trunk_reader = TrunkReader(
-            api, project.settings, history, self._bases.trunk, fetcher, self._checks
-        )
-        self.is_large = (
-            sum(bool(check.job) and check.conclusion != "skipped" for check in self._checks) > LARGE
+            api, project.settings, history, self._bases.trunk, fetcher, self.checks
         )
 
     def fingerprint(self, banners: Sequence[str]) -> str:
@@ -93,7 +80,7 @@ class Inquiry:
             (self._project.config, self._project.quarantine, self._change.commit, self._files),
             [
                 (each.key, each.last_id, each.conclusion)
-                for each in self._checks
+                for each in self.checks
                 if each.job or each.conclusion != "success"
             ],
             [(part.base.commit, self._trunk_runs(part.base)) for part in self._parts],
@@ -101,60 +88,24 @@ class Inquiry:
         )
         return hashlib.sha256(msgspec.json.encode(facts)).hexdigest()[:16]
 
-    def judge(self) -> Judgement:
-        if not self.is_large:
-            return self._judge_whole()
-        parts, put_off = self._first_failures()
-        unread = (
-            "The reports of jobs that succeeded are not counted yet. They are read once nothing else blocks."
-        )
-        judgement = self._judge(parts, [unread, *put_off])
-        if judgement.report.status is not Status.PASS:
-            return judgement
-        if self._api.client.requests_left < (cost := self._cost_of_whole()):
-            short_of = (
-                f"Reading the reports takes about {cost:,} requests, more than are left of this hour's."
-            )
-            return self._judge(_with_checks(parts, [pending("reports (not read)")]), [short_of])
-        return self._judge_whole()
-
-    def _judge_whole(self) -> Judgement:
-        judgement = self._judge(self._parts, is_whole=True)
-        if judgement.report.status is Status.PASS and judgement.is_owed_files:
-            return self._judge(_with_checks(self._parts, [pending("reports (not read)")]), is_whole=True)
-        return judgement
-
-    def _first_failures(self) -> tuple[list[Part], list[str]]:
-        """Each check that ends brings another visit, so all but the last leave most failed jobs pending."""
-        latest = [tries[-1] for tries in series(self._checks)]
-        put_off = {
-            check.key for check in [each for each in latest if each.job and each.failed][EARLY_FAILURES:]
-        }
-        if not put_off or all(check.conclusion for check in latest):
-            return self._parts, []
-        parts = [
-            replace(
-                part,
-                checks=[
-                    replace(each, conclusion=None) if each.key in put_off else each for each in part.checks
-                ],
-            )
-            for part in self._parts
-        ]
-        return parts, [
-            f"{count(len(put_off), 'more job')} failed, and will be read when all checks have ended."
-        ]
-
-    def _cost_of_whole(self) -> int:
+    def requests_for_all_reports(self) -> int:
+        """An estimate. The base has about as many, unless the history holds it."""
         runs = {check.run for part in self._parts for check in part.checks if check.run and check.job}
-        artifacts = sum(self._fetcher.uploads.left_to_fetch(run) for run in runs)
+        artifacts = sum(map(self._fetcher.uploads.left_to_fetch, runs))
         is_recorded = any(run.commit == self._parts[0].base.commit for run in self._history.runs)
-        return artifacts * (1 if is_recorded else 2) + _SPARE_REQUESTS
+        return artifacts if is_recorded else 2 * artifacts
 
-    def _judge(
-        self, parts: Sequence[Part], notes: Sequence[str] = (), *, is_whole: bool = False
+    def judge(
+        self,
+        *,
+        is_whole: bool,
+        put_off: Collection[Key] = (),
+        owed: Sequence[Check] = (),
+        notes: Sequence[str] = (),
     ) -> Judgement:
-        parts = _with_checks(parts, self._absences.checks)
+        """Unless ``is_whole``, only failed jobs are read. Those that are ``put_off`` count as pending."""
+        parts = [part.with_pending(put_off) for part in self._parts]
+        parts[0] = replace(parts[0], checks=[*parts[0].checks, *self._absences.checks, *owed])
         comparer = Comparer(
             self._api,
             self._project,
@@ -174,7 +125,7 @@ class Inquiry:
         for part, each in zip(parts[1:], compared[1:], strict=True):
             report = add_up(report, each.report, is_repeat=bool(part.repeats))
         report = structs.replace(report, notes=(*map(clean, (*notes, *self._notes())), *report.notes))
-        return Judgement(report, compared, [*self._checks, *self._inventory.ignored])
+        return Judgement(report, compared, [*self.checks, *self._inventory.ignored])
 
     def _due_workflows(self, part: Part, *, is_main: bool) -> set[str]:
         """The main part also answers for those that have no job here and no excuse."""
@@ -183,7 +134,7 @@ class Inquiry:
             return own
         on_trunk = {run.workflow for run in self._trunk_runs(part.base)}
         return own | (
-            on_trunk - self._absences.workflows - {check.key.source for check in self._checks if check.run}
+            on_trunk - self._absences.workflows - {check.key.source for check in self.checks if check.run}
         )
 
     def _trunk_runs(self, base: Base) -> list[WorkflowRun]:
@@ -203,10 +154,10 @@ class Inquiry:
             or check.event != "pull_request_target"
             or check.run.workflow in on_trunk
             or self._fetcher.uploads.listed(check.run)
-            for check in self._checks
+            for check in self.checks
             if check.conclusion != "skipped"
         )
-        files = [name for file in self._files for name in (file.filename, file.previous_filename) if name]
+        files = [name for file in self._files for name in file.names]
         return explain_absences(self._api, self._change, files, trunk_runs, base.commit, is_tested=is_tested)
 
     def _run_file(self, base: Base) -> RunFile:
@@ -222,13 +173,15 @@ class Inquiry:
             branch=clean_id(change.pull.head.ref),
             pull_request=change.pull.number,
             base=base.commit,
-            base_branch=self._bases.trunk.name,
+            base_branch=clean_id(self._bases.trunk.name),
             ancestors=tuple(ancestors),
             time=max((run.created_at for run in change.runs), default=None),
-            changed_files=tuple(
-                sorted({name for file in files for name in (file.filename, file.previous_filename) if name})
-            ),
-            renamed_files={file.previous_filename: file.filename for file in files if file.previous_filename},
+            changed_files=tuple(sorted({clean_id(name) for file in files for name in file.names})),
+            renamed_files={
+                clean_id(file.previous_filename): clean_id(file.filename)
+                for file in files
+                if file.previous_filename
+            },
         )
 
     def _notes(self) -> list[str]:
@@ -249,7 +202,3 @@ class Inquiry:
         return notes + [
             f"Edits to {name} count once they are merged." for name in REVIEWED_FILES if name in edited
         ]
-
-
-def _with_checks(parts: Sequence[Part], checks: Sequence[Check]) -> list[Part]:
-    return [replace(parts[0], checks=[*parts[0].checks, *checks]), *parts[1:]]

@@ -3,8 +3,9 @@
 A push tests the head alone, a pull request its merge, and a run that a label starts a newer merge.
 """
 
+import dataclasses
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
@@ -26,6 +27,12 @@ class Part:
     checks: list[Check]
     repeats: str = ""
     """The event, if these are jobs that another event ran too."""
+
+    def with_pending(self, keys: Collection[Key]) -> "Part":
+        checks = [
+            dataclasses.replace(each, conclusion=None) if each.key in keys else each for each in self.checks
+        ]
+        return Part(self.base, checks, self.repeats)
 
     def shown(self, name: str) -> str:
         return f"{name} ({self.repeats})" if self.repeats else name

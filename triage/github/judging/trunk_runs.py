@@ -13,6 +13,7 @@ from qtest.triage.github.models import WorkflowRun
 from qtest.triage.github.settings import Settings
 from qtest.triage.history import History
 from qtest.triage.model.run import WAITING, Run, same_commit
+from qtest.triage.text import clean_id
 from qtest.triage.wording import short
 
 _MAX_POSSIBLE_FLAKES = 10
@@ -226,7 +227,7 @@ class TrunkReader:
             id=f"github-{event}-{commit}",
             commit=commit,
             jobs=fetched.jobs,
-            branch=self._trunk.name,
+            branch=clean_id(self._trunk.name),
             base=next(iter(parents), None),
             ancestors=tuple(parents[1:]),
             time=min(run.created_at for run in self._trunk.runs(commit)),

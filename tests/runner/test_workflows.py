@@ -48,8 +48,10 @@ def origin(project, tmp_path):
 
 
 def check_out(origin, folder):
+    host = Project(folder)
+    shutil.rmtree(folder)
     subprocess.run(["git", "clone", "--quiet", "--depth=1", origin.as_uri(), folder], check=True)
-    return Project(folder)
+    return host
 
 
 class Actions:

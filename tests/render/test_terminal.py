@@ -80,6 +80,15 @@ def test_a_failure_shows_the_end_of_each_captured_stream():
     assert "| ERROR lost [bold]" in lines
 
 
+def test_a_crash_shows_the_innermost_frames_of_the_thread_that_died():
+    frames = "".join(f'  File "a.py", line {number} in f\n' for number in range(100))
+    stacks = (
+        f"Thread 1 (most recent call first):\n{frames}Current thread 2 (most recent call first):\n{frames}"
+    )
+    lines = words(report_of(Results(tries={"a.py::t": [failed("Crashed: SIGSEGV", stacks)]})))
+    assert lines[2:4] == ["| Current thread 2 (most recent call first):", '| File "a.py", line 0 in f']
+
+
 def test_ten_tests_with_one_error_have_one_reason_and_one_command():
     text = render(
         report_of(Results(tries={f"a.py::test_{n}": [failed("KeyError")] for n in range(10)})), "text"

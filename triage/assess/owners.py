@@ -7,6 +7,8 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
+import webencodings
+
 from qtest.triage.git import git
 from qtest.triage.text import clean
 
@@ -74,7 +76,7 @@ class Owners:
 
     def _text(self, path: str) -> str | None:
         content = self._read(path)
-        return None if content is None else content.decode("utf-8-sig", "replace")
+        return None if content is None else webencodings.decode(content, "utf-8")[0]
 
 
 def _named_in_header(source: str) -> list[str]:

@@ -58,4 +58,5 @@ def drawn(parts: Iterable["RenderableType"]) -> str:
             console.print(
                 styled(part) if isinstance(part, str) else part, soft_wrap=not isinstance(part, Table)
             )
-    return "".join(f"{line.rstrip()}\n" for line in capture.get().splitlines())
+    text = "".join(f"{line.rstrip()}\n" for line in capture.get().splitlines())
+    return text.encode(console.encoding, "backslashreplace").decode(console.encoding)

@@ -132,8 +132,16 @@ def log_lines(finding: Finding) -> dict[int, str]:
 
 def around_error(lines: Sequence[str], headline: str, before: int, size: int) -> slice:
     """Which ``size`` lines of a traceback to show: it leads up to its error, and an explanation follows."""
-    raised = max((at for at, line in enumerate(lines) if headline[:60] in line), default=len(lines))
-    start = max(min(raised - before, len(lines) - size), 0)
+    said = [at for at, line in enumerate(lines) if headline[:60] in line]
+    # The stacks of a crash or a hang do not repeat the headline, and begin with their innermost frame.
+    stacks = [at for at, line in enumerate(lines) if "most recent call first" in line]
+    if said:
+        start = said[-1] - before
+    elif stacks:
+        start = next((at for at in stacks if lines[at].startswith("Current thread")), stacks[0])
+    else:
+        start = len(lines)
+    start = max(min(start, len(lines) - size), 0)
     return slice(start, start + size)
 
 

@@ -33,9 +33,9 @@ def _parts(report: Report, page: Path | None) -> Iterator[RenderableType]:
         yield from group_lines(report, group, several_jobs)
     if hidden := report.groups[MOST_GROUPS:]:
         yield f"And {count(len(hidden), 'further group')}; {ELSEWHERE}."
-    yield from _changes(report)
-    if against := differences(report):
-        yield from _differences(against)
+    against = differences(report)
+    if compared := [*_changes(report), *(_differences(against) if against else ())]:
+        yield from (*compared, "")
     yield from engine_summary(engines(labelled(report.run)))
     yield from _skips(report)
     yield from (f"Waiting for {job.name}: {waiting_state(job)}" for job in report.waiting)
@@ -72,7 +72,7 @@ def _differences(against: Differences) -> Iterator[RenderableType]:
             (fact, before, styled(now, "" if now == before else "bold"))
             for fact, (before, now) in against.environment.items()
         )
-        yield from ("", table(["Environment", "Before", "Now"], rows), "")
+        yield from ("", table(["Environment", "Before", "Now"], rows))
 
 
 def _skips(report: Report) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from itertools import groupby
 from typing import TYPE_CHECKING
 
 from qtest.triage.text import clean
@@ -48,15 +49,15 @@ def drawn(parts: Iterable["RenderableType"]) -> str:
     Lines are never broken, so that a command can be copied and a log can be searched.
     """
     from rich.console import Console
-    from rich.table import Table
+    from rich.text import Text
 
     console = Console()
     if not console.file.isatty():
         console.width = _UNLIMITED
     with console.capture() as capture:
-        for part in parts:
-            console.print(
-                styled(part) if isinstance(part, str) else part, soft_wrap=not isinstance(part, Table)
-            )
+        for are_lines, run in groupby(parts, key=lambda part: isinstance(part, str | Text)):
+            shown = [styled(part) if isinstance(part, str) else part for part in run]
+            # One call for all lines in a row, since rich's cost is mostly per call.
+            console.print(*shown, sep="\n", soft_wrap=are_lines)
     text = "".join(f"{line.rstrip()}\n" for line in capture.get().splitlines())
     return text.encode(console.encoding, "backslashreplace").decode(console.encoding)

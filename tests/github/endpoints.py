@@ -125,10 +125,9 @@ def files(world, pull_number):
 
 
 @endpoint("GET", "/actions/runs", "actions")
-def runs(world, head_sha):
-    return Listed(
-        [run.fields for run in world.runs if run.fields["head_sha"] == head_sha][::-1], "workflow_runs"
-    )
+def runs(world, **filters):
+    found = [run.fields for run in world.runs if filters.items() <= run.fields.items()]
+    return Listed(found[::-1][:1000], "workflow_runs")
 
 
 @endpoint("GET", "/actions/runs/{run_id}/jobs", "actions")

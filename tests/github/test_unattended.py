@@ -154,3 +154,16 @@ def test_the_run_after_a_base_without_one_brings_a_visit_only_to_those_that_need
     assert event(workflow_run={"head_sha": later}).stderr.splitlines()[1:] == [
         "Pull request 7: pass; comment updated."
     ]
+
+
+def test_a_merge_queues_commit_hears_of_its_base_too(github, event):
+    github.trunk_files["qtest.toml"] = "[bot]\nstatus = true"
+    github.run("main").job(*BROKEN)
+    base = github.commit("just merged", "main")
+    trunk_run = github.run("main")
+    queue = github.enqueue(7)
+    github.run(queue, "merge_group").job(*BROKEN)
+    event(workflow_run={"head_sha": sha(queue)})
+    trunk_run.job(*BROKEN)
+    event(workflow_run={"head_sha": base})
+    assert [each["state"] for _, each in github.statuses] == ["pending", "success"]

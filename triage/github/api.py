@@ -75,6 +75,10 @@ class Api:
             "/actions/runs", "workflow_runs", models.WorkflowRun, "actions", {"head_sha": commit}
         )
 
+    def newest_runs(self, event: str) -> list[models.WorkflowRun]:
+        page = self.client.get(f"{self._root}/actions/runs", models.WorkflowRuns, "actions", {"event": event})
+        return page.workflow_runs
+
     def jobs(self, run: int) -> list[models.WorkflowJob]:
         """Those of every attempt."""
         return self._wrapped(

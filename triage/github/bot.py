@@ -15,6 +15,7 @@ from qtest.triage.text import clean
 from qtest.triage.wording import short
 
 RECENT_PULLS = 50
+RECENT_QUEUED = 5
 RECENT_DAYS = 3
 """Counted back from the last update to any pull request."""
 RESERVED_REQUESTS = 400
@@ -46,6 +47,7 @@ class Bot:
             is_default = repository.default_branch in branches  # A stack rests on it, whatever its target.
             pulls = [pull for pull in self._recent_pulls() if is_default or pull.base.ref in branches]
             yield from self._visit_unfinished(pulls, finished=commit)
+            yield from self._visit_queue()
 
     def visit_pull(self, number: int) -> Iterator[Visit]:
         yield from self._follow(self._changes_of(self._api.pull(number)))
@@ -53,6 +55,15 @@ class Bot:
     def visit_recent(self) -> Iterator[Visit]:
         """Makes up for the events that never come, or whose visit failed."""
         yield from self._visit_unfinished(self._recent_pulls(), finished=None)
+        yield from self._visit_queue()
+
+    def _visit_queue(self) -> Iterator[Visit]:
+        """A merge queue's commits have no comment to say that they wait, only a pending status."""
+        runs = self._api.newest_runs("merge_group") if self._settings.status else []
+        commits = dict.fromkeys(run.head_sha for run in runs if run.event == "merge_group")
+        for commit in islice(commits, RECENT_QUEUED):
+            if published_status(self._api, commit, self._settings.check_name) is Status.RERUN:
+                yield from self._visit_all(find_changes(self._api, commit, self._api.workflow_runs(commit)))
 
     def _recent_pulls(self) -> list[Pull]:
         pulls = list(islice(self._api.pulls("open", sort="updated", direction="desc"), RECENT_PULLS))

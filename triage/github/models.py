@@ -105,6 +105,7 @@ class WorkflowRun(Struct, frozen=True):
     display_title: str = ""
     path: str = ""
     run_attempt: int = 1
+    head_sha: str = ""
     head_branch: str | None = None
     head_repository: Repository | None = None
 
@@ -121,6 +122,10 @@ class WorkflowRun(Struct, frozen=True):
         """The branch's name is not enough: a fork can have one of the same name."""
         names = [repo and repo.full_name for repo in (self.head_repository, repository)]
         return self.head_branch == branch and names[0] == names[1]
+
+
+class WorkflowRuns(Struct, frozen=True):
+    workflow_runs: list[WorkflowRun]
 
 
 class Step(Struct, frozen=True):

@@ -6,44 +6,68 @@
 import contextlib
 import os
 import random
+import sys
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import pytest
 
-from benchmarks.figure import Figure
-from benchmarks.pass_faults.mutations import Mutation, mutations
-from benchmarks.pass_faults.trial import Trial
-from benchmarks.suite_coverage import ROOT, WITHOUT_TORCHAO, packages, run_covered
+from benchmarks.figure import Figure, cost
+from benchmarks.pass_faults.mutations import mutations
+from benchmarks.pass_faults.tables import TableMutation, table_mutations
+from benchmarks.pass_faults.trial import Fault, Subject, Trial
+from benchmarks.suite_coverage import ROOT, WITHOUT_TORCHAO, packages
 
-SEED = 1
-COUNT = 80
+SEED = 2
+COUNT = 120
 
 
-def choose(seed: int, count: int, under: str = "") -> list[Mutation]:
-    """An even draw from all mutations of the files whose path holds ``under``."""
-    paths = sorted(path for folder in packages() for path in folder.rglob("*.py") if under in path.as_posix())
-    every = [mutation for path in paths for mutation in mutations(path)]
+def torch_passes() -> Subject:
+    return Subject(packages(), WITHOUT_TORCHAO, readers=("test_default", "test_mappings"))
+
+
+def choose(subject: Subject, seed: int, count: int, under: str = "") -> list[Fault]:
+    """An even draw from all mutations, of functions and tables, in the files whose path holds ``under``."""
+    paths = sorted(path for folder in subject.folders for path in folder.rglob("*.py"))
+    every: list[Fault] = []
+    for path in (path for path in paths if under in path.as_posix()):
+        every += [*mutations(path), *table_mutations(path, paths)]
     return random.Random(seed).sample(every, min(count, len(every)))
 
 
-def map_tests(data_file: Path) -> None:
+def map_tests(subject: Subject, data_file: Path) -> None:
     """Records the lines that each test runs. Replays of known defects run in forks, and so record none."""
-    run_covered(data_file, "-p", "benchmarks.pass_faults.contexts", "-k", "not test_replay", *WITHOUT_TORCHAO)
+    source = ",".join(map(str, subject.folders))
+    covered = [sys.executable, "-m", "coverage", "run", f"--data-file={data_file}", f"--source={source}"]
+    tests = ["-p", "benchmarks.pass_faults.contexts", "-k", "not test_replay", *subject.arguments]
+    cost([*covered, "-m", "pytest", *tests], cwd=ROOT, repeat=1)
 
 
-def run(chosen: Sequence[Mutation], data_file: Path, report: Callable[[Mutation, bool], None]) -> None:
+def run(
+    subject: Subject, chosen: Sequence[Fault], data_file: Path, report: Callable[[Fault, bool], None]
+) -> None:
+    run_pytest(subject.arguments, Trial(subject, chosen, data_file, report))
+
+
+def run_pytest(arguments: Sequence[str], plugin: object) -> None:
     with open(os.devnull, "w") as quiet, contextlib.redirect_stdout(quiet), contextlib.chdir(ROOT):
-        status = pytest.main([*WITHOUT_TORCHAO, "--tb=no"], plugins=[Trial(chosen, data_file, report)])
+        status = pytest.main([*arguments, "--tb=no"], plugins=[plugin])
     if status != pytest.ExitCode.OK:
         raise RuntimeError(f"pytest ended with {status!r}")
 
 
-def measure() -> Iterable[Figure]:
-    caught: dict[Mutation, bool] = {}
+def trials(subject: Subject, seed: int, count: int) -> dict[Fault, bool]:
+    """Whether each of the drawn faults is caught."""
+    caught: dict[Fault, bool] = {}
     with tempfile.TemporaryDirectory() as folder:
-        map_tests(Path(folder, "coverage"))
-        run(choose(SEED, COUNT), Path(folder, "coverage"), caught.__setitem__)
-    share = f"{sum(caught.values())} of {len(caught)}"
+        map_tests(subject, Path(folder, "coverage"))
+        run(subject, choose(subject, seed, count), Path(folder, "coverage"), caught.__setitem__)
+    return caught
+
+
+def measure() -> Iterable[Figure]:
+    caught = trials(torch_passes(), SEED, COUNT)
+    in_tables = [is_caught for fault, is_caught in caught.items() if isinstance(fault, TableMutation)]
+    share = f"{sum(caught.values())} of {len(caught)} ({sum(in_tables)} of {len(in_tables)} in tables)"
     yield Figure("Faults in torch's passes caught, counting those that change nothing", share, "", "")

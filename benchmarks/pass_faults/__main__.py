@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from benchmarks.pass_faults import COUNT, SEED, choose, map_tests, run
-from benchmarks.pass_faults.mutations import Mutation
+from benchmarks.pass_faults import COUNT, SEED, choose, map_tests, run, torch_passes
+from benchmarks.pass_faults.trial import Fault
 
 
 @click.command()
@@ -15,16 +15,17 @@ from benchmarks.pass_faults.mutations import Mutation
 @click.option("--under", default="", help="Only mutate files whose path holds this text.")
 def main(coverage_file: Path, seed: int, count: int, under: str) -> None:
     """COVERAGE_FILE says which tests run each line. It is made if absent, so delete a stale one."""
+    subject = torch_passes()
     if not coverage_file.exists():
-        map_tests(coverage_file)
+        map_tests(subject, coverage_file)
     outcomes = []
 
-    def report(mutation: Mutation, caught: bool) -> None:
+    def report(mutation: Fault, caught: bool) -> None:
         outcomes.append(caught)
         if not caught:
             click.echo(f"missed {mutation}", err=True)
 
-    run(choose(seed, count, under), coverage_file, report)
+    run(subject, choose(subject, seed, count, under), coverage_file, report)
     click.echo(f"caught {sum(outcomes)} of {len(outcomes)}", err=True)
 
 

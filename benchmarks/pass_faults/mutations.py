@@ -42,8 +42,10 @@ class Mutation:
     change: str
 
     def __str__(self) -> str:
-        place = self.path.as_posix().rpartition("/torch/ao/")[2]
-        return f"{place}:{self.lines[0]} in {self.function}: {self.change}"
+        return f"{module_name(self.path)}:{self.lines[0]} in {self.function}: {self.change}"
+
+    def places(self) -> list[tuple[Path, int]]:
+        return [(self.path, line) for line in self.lines]
 
     def apply(self, functions: Iterable[FunctionType]) -> None:
         """Gives the file's live ``functions`` their mutated code. The file itself is never written."""
@@ -60,6 +62,11 @@ class Mutation:
                 defaults = list(function.__defaults__ or ())
                 defaults[position] = ast.literal_eval(changed)
                 function.__defaults__ = tuple(defaults)
+
+
+def module_name(path: Path) -> str:
+    root = next(folder for folder in path.parents if not (folder / "__init__.py").exists())
+    return ".".join(path.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
 
 
 def mutations(path: Path) -> Iterator[Mutation]:

@@ -7,6 +7,7 @@ import random
 import signal
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from importlib import import_module
 from multiprocessing.sharedctypes import RawValue
 from pathlib import Path
@@ -15,23 +16,43 @@ from types import FunctionType
 import coverage
 import pytest
 
-from benchmarks.pass_faults.mutations import Mutation
+from benchmarks.pass_faults.mutations import Mutation, module_name
+from benchmarks.pass_faults.tables import TableMutation
 
 MOST_TESTS = 200
 """Of those that reach a line. A fault that only the others would notice counts as missed."""
-
-SIGNATURE_TESTS = "default"
-"""In the file names of tests that read signatures. They run no line of torch, so they face every fault."""
 
 LOOP_SECONDS = 20
 """CPU time after which one test counts as hanging, which the runner would report."""
 
 
+Fault = Mutation | TableMutation
+
+
+@dataclass(frozen=True)
+class Subject:
+    """The Python under ``folders``, and the tests that pytest selects with ``arguments``.
+
+    Tests whose id holds one of the ``readers`` look at signatures and tables. They need run no line
+    of the subject, so they face every fault.
+    """
+
+    folders: Sequence[Path]
+    arguments: Sequence[str]
+    readers: Sequence[str] = ()
+
+
 class Trial:
     """A pytest plugin that replaces the test loop. ``report`` is told whether each mutation was caught."""
 
-    def __init__(self, chosen: Sequence[Mutation], data_file: Path, report: Callable[[Mutation, bool], None]):
-        self.chosen, self.report = chosen, report
+    def __init__(
+        self,
+        subject: Subject,
+        chosen: Sequence[Fault],
+        data_file: Path,
+        report: Callable[[Fault, bool], None],
+    ):
+        self.subject, self.chosen, self.report = subject, chosen, report
         data = coverage.CoverageData(str(data_file))
         data.read()
         self.tests_by_line = functools.cache(data.contexts_by_lineno)
@@ -41,22 +62,23 @@ class Trial:
         if session.testsfailed:
             raise session.Failed("the suites could not be collected")
         items, functions = {item.nodeid: item for item in session.items}, _live_functions(self.chosen)
-        readers = [item for item in session.items if SIGNATURE_TESTS in item.path.name]
+        readers = [
+            item for item in session.items if any(part in item.nodeid for part in self.subject.readers)
+        ]
         for mutation in self.chosen:
-            by_line = self.tests_by_line(str(mutation.path))
-            names = sorted({name for line in mutation.lines for name in by_line.get(line, ())} & set(items))
+            reaching = (self.tests_by_line(str(path)).get(line, ()) for path, line in mutation.places())
+            names = sorted(set().union(*reaching) & set(items))
             tests = _varied([items[name] for name in names])[:MOST_TESTS]
-            inject = functools.partial(mutation.apply, functions[str(mutation.path)])
-            self.report(mutation, _is_caught(inject, tests + readers))
+            inject = functools.partial(mutation.apply, functions.get(str(mutation.path), []))
+            self.report(mutation, is_caught(inject, tests + readers))
         return True
 
 
-def _live_functions(chosen: Sequence[Mutation]) -> dict[str, list[FunctionType]]:
+def _live_functions(chosen: Sequence[Fault]) -> dict[str, list[FunctionType]]:
     """By file. What a fork would import lazily is imported first, so that it too is mutated."""
     import_module("torch._dynamo")
     for path in {mutation.path for mutation in chosen}:
-        parts = path.with_suffix("").parts
-        import_module(".".join(parts[parts.index("ao") - 1 :]).removesuffix(".__init__"))
+        import_module(module_name(path))
     functions = defaultdict(list)
     gc.unfreeze()  # Frozen objects are not listed.
     for thing in gc.get_objects():
@@ -78,7 +100,7 @@ def _varied(tests: list[pytest.Item]) -> list[pytest.Item]:
     return sorted(tests, key=turn)
 
 
-def _is_caught(inject: Callable[[], None], tests: list[pytest.Item]) -> bool:
+def is_caught(inject: Callable[[], None], tests: list[pytest.Item]) -> bool:
     """A failure counts only if the same test passes without the fault."""
     while (failed := _first_failure(inject, tests)) is not None:
         if _first_failure(lambda: None, [tests[failed]]) is None:

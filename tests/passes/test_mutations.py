@@ -1,8 +1,10 @@
+import sys
 import types
 
 import pytest
 
 from benchmarks.pass_faults.mutations import mutations
+from benchmarks.pass_faults.tables import table_mutations
 
 SOURCE = '''
 import warnings
@@ -59,3 +61,19 @@ def test_a_mutation_changes_live_functions_and_not_the_file(source):
     child = mutated(source, "self.seen = x -> nothing").Child()
     assert child.scaled(5) == 15 and not hasattr(child, "seen")
     assert source.read_text() == SOURCE
+
+
+def test_tables_lose_and_confuse_their_entries(tmp_path, monkeypatch):
+    path = tmp_path / "tables.py"
+    path.write_text(
+        '__all__ = ["A"]\nA: dict = {int: 1, str: 2}\nB = (int, str)\ndef read():\n    return A, B\n'
+    )
+    results = []
+    for mutation in table_mutations(path, [path]):
+        module = types.ModuleType("tables")
+        exec(path.read_text(), vars(module))
+        monkeypatch.setitem(sys.modules, "tables", module)
+        mutation.apply([])
+        assert (path, 5) in mutation.places()
+        results.append(module.read()[mutation.table == "B"])
+    assert results == [{str: 2}, {int: 2, str: 2}, {int: 1}, {int: 1, str: 1}, (str,), (int,)]

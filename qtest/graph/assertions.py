@@ -17,6 +17,7 @@ __tracebackhide__ = True
 FLOAT_NOISE_DB = 90
 """Reordered float32 arithmetic stays above this, and anything rounded to 16 bits or fewer below it."""
 
+NOTHING_QUANTIZED = "nothing is quantized"
 FAR_FROM_FLOAT = "far from the float model"
 FAR_FROM_REFERENCE = "far from the reference model"
 
@@ -55,7 +56,7 @@ def assert_close_to_float(stages: Stages, floor: float) -> None:
     """The lowered model is quantized, and has an SQNR of at least `floor` dB against the float model."""
     ratio = assert_agree(stages.original, stages.lowered, stages.inputs, floor, FAR_FROM_FLOAT)
     if ratio >= FLOAT_NOISE_DB and not is_quantized(stages.lowered, stages.inputs):
-        _fail("nothing is quantized: the lowered model computes in float", stages.lowered)
+        _fail(f"{NOTHING_QUANTIZED}: the lowered model computes in float", stages.lowered)
 
 
 def is_quantized(model: nn.Module, inputs: Inputs) -> bool:
@@ -120,7 +121,7 @@ def assert_reduced_range(stages: Stages, except_at: Collection[int] = ()) -> Non
         call for call in calls if call.name.startswith(("conv", "linear")) and "pack" not in call.name
     ]
     if not weighted:
-        _fail("nothing is quantized: no convolution or linear layer runs a quantized kernel", stages.lowered)
+        _fail(f"{NOTHING_QUANTIZED}: no layer with weights runs a quantized kernel", stages.lowered)
     for call in (call for place, call in enumerate(weighted) if place not in except_at):
         # The dispatcher leaves out reduce_range, the third argument, when it has its default of False.
         if call.name in ("linear_dynamic", "linear_relu_dynamic") and True not in call.arguments[2:]:

@@ -71,7 +71,7 @@ FLOWS = {
             "FX graph mode quantization",
             (f"{_AO}.quantize_fx:prepare_fx", f"{_AO}.fx:convert", f"{_AO}.backend_config:BackendConfig"),
         ),
-        FlowSupport("jit", "TorchScript quantization", (f"{_AO}.quantize_jit:quantize_jit",)),
+        FlowSupport("script", "TorchScript quantization", (f"{_AO}.quantize_jit:quantize_jit",)),
         FlowSupport(
             "pt2e",
             "PT2E quantization",
@@ -103,7 +103,8 @@ FLOWS = {
 
 
 def why_missing(flow: str) -> str | None:
-    """The reason that the named flow cannot be tested here, or None if it can."""
+    """The reason that the named flow cannot be tested here, or None if it can. "jit" means "script"."""
+    flow = "script" if flow == "jit" else flow
     if flow not in FLOWS:
         raise ValueError(f"unknown flow {flow!r}; expected one of {', '.join(FLOWS)}")
     return FLOWS[flow].why_missing()

@@ -130,6 +130,3 @@ def randomize_norms(model: nn.Module) -> nn.Module:
                 if (values := getattr(norm, name, None)) is not None:
                     values.uniform_(low, high)
     return model
-
-
-unsettle = randomize_norms

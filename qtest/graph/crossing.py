@@ -62,7 +62,6 @@ class Trial:
                 shared_stages(flow_name, name, model, batches) if share else flow(flow_name)(model, batches)
             )
 
-        flow(flow_name)
         kernels = case.kernels_in(flow_name)
         if kernels is None:
             raise ValueError(f"{case.name} does not apply to {flow_name}")
@@ -78,7 +77,7 @@ class Trial:
             refusal = self.case.refused.get(torch.backends.quantized.engine)
             if refusal and refusal in str(error):
                 unsupported(refusal)
-            defect = self._excuse(error)
+            defect = self.excuse(error)
             if defect is None:
                 raise
         else:
@@ -119,14 +118,16 @@ class Trial:
         try:
             other.verify()
         except Exception as error:
-            defect = other._excuse(error)
+            defect = other.excuse(error)
             if defect is None or any(where.workaround for d, where in other.triggered if d is defect):
                 error.add_note(f"This is {self.case.name} with the workarounds of its known defects.")
                 raise error from None
             return [defect]
         return []
 
-    def _excuse(self, error: Exception) -> Defect | None:
+    def excuse(self, error: Exception) -> Defect | None:
+        """The known defect that accounts for a failure of `verify`."""
+
         def comes_true(predictions: Sequence[Wrong]) -> bool:
             try:
                 self.verify(predictions)
@@ -140,7 +141,7 @@ class Trial:
         return find_excuse(Failure.of(error), symptoms, comes_true)
 
     def _expectation(self, predictions: Sequence[Wrong]) -> Expectation:
-        expected = Expectation(self.flow, self._stages, self.kernels, self.case.steps, self.case.sqnr)
+        expected = Expectation(self.flow, self.stages, self.kernels, self.case.steps, self.case.sqnr)
         for _, where in self._candidates:
             for symptom in where.symptoms:
                 if isinstance(symptom, Predicted) and any(symptom is each for each in predictions):
@@ -148,7 +149,7 @@ class Trial:
         return expected
 
     @cached_property
-    def _stages(self) -> Stages:
+    def stages(self) -> Stages:
         return self.quantize(self.case.name, self.model, self.batches)
 
     @cached_property

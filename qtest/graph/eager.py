@@ -121,6 +121,10 @@ class _Rounding(nn.Module):
         self.low, self.high = limits.min, limits.max
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
+        if self.scale.numel() == 1 and not self.zero_point.is_floating_point():
+            return torch.fake_quantize_per_tensor_affine(
+                x, float(self.scale), int(self.zero_point), self.low, self.high
+            )
         along_first_axis = (-1,) + (1,) * (x.dim() - 1)
         scale, zero_point = self.scale.view(along_first_axis), self.zero_point.view(along_first_axis)
         # The largest symmetric weight is a tie, which only the reciprocal settles as the kernels do.

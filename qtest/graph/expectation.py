@@ -28,6 +28,7 @@ class Expectation:
     Attributes:
         kernels: As in `ModelCase`, and so are `steps` and `sqnr`. None leaves the kernels unchecked.
         reference_computes: The float model that the reference is a rounding of, if not the original.
+        lowered_resembles: The float model that the lowered one is near, if not the original.
         lowered_follows: The model that the lowered one agrees with, if not the reference.
         mends: Each checks a faulty kernel against its prediction, and goes on with the right result.
         full_range_at: The calls of weighted layers, by their places, that get more than 7 bits.
@@ -39,6 +40,7 @@ class Expectation:
     steps: float
     sqnr: float | None
     reference_computes: nn.Module | None = None
+    lowered_resembles: nn.Module | None = None
     lowered_follows: nn.Module | None = None
     mends: tuple[Execute, ...] = ()
     full_range_at: frozenset[int] = frozenset()
@@ -54,7 +56,8 @@ class Expectation:
             if self.kernels is not None:
                 self._verify_kernels(self.kernels)
             self._verify_accuracy()
-            self._verify_lowering()
+            if stages.lowered is not stages.reference:
+                self._verify_lowering()
 
     def _verify_kernels(self, kernels: str) -> None:
         if kernels == ANY_KERNELS:
@@ -74,8 +77,11 @@ class Expectation:
                 self.reference_computes, stages.reference, stages.inputs, may_clip=True
             )
         elif self.sqnr is not None:
-            accurate = stages if self.lowered_follows is None else replace(stages, lowered=stages.reference)
-            assertions.assert_close_to_float(accurate, self.sqnr)
+            if self.lowered_resembles is not None:
+                stages = replace(stages, original=self.lowered_resembles)
+            if self.lowered_follows is not None:
+                stages = replace(stages, lowered=stages.reference)
+            assertions.assert_close_to_float(stages, self.sqnr)
         elif not self.flow.startswith("eager"):  # Eager references are made here, from the prepared model.
             # While training, observers see values that earlier layers have rounded.
             may_clip = self.flow == "fx_qat"

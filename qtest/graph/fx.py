@@ -20,11 +20,16 @@ def static(
     model: nn.Module, batches: Sequence[Inputs], mapping: tq.QConfigMapping | None = None, **options: Any
 ) -> Stages:
     """Post-training quantization. `options` are keyword arguments of `prepare_fx` and `convert_fx`."""
-    prepared = quantize_fx.prepare_fx(
-        copy.deepcopy(model), mapping or qconfigs.static_mapping(), batches[0], **_for_prepare(options)
-    )
-    calibrate(prepared, batches)
-    return _convert(model, batches[0], prepared, options)
+    return _convert(model, batches[0], _calibrated(model, batches, mapping, options), options)
+
+
+def reference_only(
+    model: nn.Module, batches: Sequence[Inputs], mapping: tq.QConfigMapping | None, backend_config: Any
+) -> Stages:
+    """Post-training quantization for a backend that does its own lowering. The reference stands in for it."""
+    prepared = _calibrated(model, batches, mapping, {"backend_config": backend_config})
+    reference = quantize_fx.convert_to_reference_fx(copy.deepcopy(prepared), backend_config=backend_config)
+    return Stages(batches[0], model, prepared, reference, reference)
 
 
 def qat(
@@ -53,6 +58,16 @@ def weight_only(model: nn.Module, batches: Sequence[Inputs]) -> Stages:
 
 native_backend = cache(get_native_backend_config)
 """What torch uses by default. It would build this anew four times in each flow."""
+
+
+def _calibrated(
+    model: nn.Module, batches: Sequence[Inputs], mapping: tq.QConfigMapping | None, options: dict[str, Any]
+) -> fx.GraphModule:
+    prepared: fx.GraphModule = quantize_fx.prepare_fx(
+        copy.deepcopy(model), mapping or qconfigs.static_mapping(), batches[0], **_for_prepare(options)
+    )
+    calibrate(prepared, batches)
+    return prepared
 
 
 def _for_prepare(options: dict[str, Any]) -> dict[str, Any]:

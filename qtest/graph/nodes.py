@@ -19,6 +19,8 @@ CONV_FUNCTIONS = (F.conv1d, F.conv2d, F.conv3d)
 TRANSPOSED_FUNCTIONS = (F.conv_transpose1d, F.conv_transpose2d, F.conv_transpose3d)
 WEIGHTED = (nn.Linear, F.linear, *CONVOLUTIONS, *TRANSPOSED, *CONV_FUNCTIONS, *TRANSPOSED_FUNCTIONS)
 BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
+SIGMOIDS = (nn.Sigmoid, torch.sigmoid, "sigmoid", nn.Hardsigmoid, F.hardsigmoid, nn.Softmax)
+TANHS = (nn.Tanh, torch.tanh, "tanh")
 RELUS = (nn.ReLU, F.relu, torch.relu, "relu")
 
 

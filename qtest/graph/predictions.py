@@ -74,6 +74,11 @@ def converted_as(edit: Edit) -> Revision:
     return lambda expected, nodes: replace(expected, reference_computes=edited_at(nodes, edit))
 
 
+def clipped_as(edit: Edit) -> Revision:
+    """The grids clip so that the result is that of the float model with this edit."""
+    return lambda expected, nodes: replace(expected, lowered_resembles=edited_at(nodes, edit))
+
+
 def lowered_as(when: Trigger, edit: Edit) -> Revision:
     """The lowered model follows the FX reference model with this edit."""
 

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from qtest.graph.calls import Call
+from qtest.graph.calls import QUANTIZED_DTYPES, Call
 from qtest.graph.interception import Intercepted, operator_of
 from qtest.graph.stages import Inputs, run, tensors
 
@@ -39,7 +39,7 @@ def in_lockstep(reference: nn.Module, lowered: nn.Module, inputs: Inputs, steps:
     def record(call: Call) -> Any:
         result = call.run()
         for tensor in tensors(result):
-            if tensor.is_quantized and tensor.qscheme() == torch.per_tensor_affine:
+            if _is_per_tensor(tensor):
                 by_shape[tensor.shape].append(_Activation(tensor.dequantize(), tensor.q_scale()))
             elif tensor.is_floating_point() and operator_of(call) != "aten::dequantize":
                 by_shape[tensor.shape].append(_Activation(tensor.clone(), _dynamic_step(call)))
@@ -49,7 +49,7 @@ def in_lockstep(reference: nn.Module, lowered: nn.Module, inputs: Inputs, steps:
         result = call.run()
         for tensor in [] if call.function.is_view else tensors(result):
             if tensor.is_floating_point() and tensor.numel() and tensor.shape in by_shape:
-                _move_to_nearest(tensor, by_shape[tensor.shape], steps)
+                _move_to_nearest(tensor, by_shape[tensor.shape], steps, _own_step(call))
         return result
 
     run(Intercepted(lowered, record), inputs)
@@ -65,11 +65,23 @@ def _dynamic_step(call: Call) -> float:
     return float(step * weight.dequantize().abs().sum(1).max())
 
 
-def _move_to_nearest(tensor: torch.Tensor, activations: list[_Activation], steps: float) -> None:
+def _own_step(call: Call) -> float:
+    """The reference may round more coarsely: a kernel multiplies by a scalar by changing only the scale."""
+    rounded = call.args[0] if call.name == "aten::dequantize.self" else None
+    return rounded.q_scale() if rounded is not None and _is_per_tensor(rounded) else 0.0
+
+
+def _is_per_tensor(tensor: torch.Tensor) -> bool:
+    return tensor.is_quantized and tensor.qscheme() == torch.per_tensor_affine
+
+
+def _move_to_nearest(
+    tensor: torch.Tensor, activations: list[_Activation], steps: float, own_step: float
+) -> None:
     distances = [float(torch.dist(tensor, each.values, torch.inf)) for each in activations]
     distance = min(distances)
     nearest = activations[distances.index(distance)]
-    if 0 < distance <= (steps + SLACK) * nearest.step:
+    if 0 < distance <= (steps + SLACK) * max(nearest.step, own_step):
         tensor.copy_(nearest.values)
 
 
@@ -81,14 +93,13 @@ class Unrounded(Intercepted):
         self.clipped = 0.0
 
     def _skip_rounding(self, call: Call) -> Any:
-        if operator_of(call) == "aten::quantize_per_tensor":
-            x, rounded = call.args[0], call.run()
-            self.clipped = max(
-                self.clipped, float((rounded.dequantize() - x).abs().max() / rounded.q_scale())
-            )
-        if operator_of(call).startswith("aten::quantize_per_"):
-            return call.args[0].clone()
-        # TorchScript rounds some results to their input's grid. This one is so wide that it clips nothing.
-        if operator_of(call) == "aten::q_scale":
-            return 1e9
-        return 128 if operator_of(call) == "aten::q_zero_point" else call.run()
+        # TorchScript rounds some results to the grid and dtype of their input, which now has neither.
+        if call.operator in ("q_scale", "q_zero_point"):
+            return 1.0 if call.operator == "q_scale" else 0
+        if call.operator == "dequantize" and not any(tensor.is_quantized for tensor in tensors(call.args)):
+            return call.args[0]
+        if call.operator == "quantize_per_tensor" and call.named()["dtype"] in QUANTIZED_DTYPES:
+            rounded = call.run()
+            steps = (rounded.dequantize() - call.args[0]).abs().max() / rounded.q_scale()
+            self.clipped = max(self.clipped, float(steps))
+        return call.args[0].clone() if call.operator.startswith("quantize_per_") else call.run()

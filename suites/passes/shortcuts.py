@@ -17,7 +17,7 @@ def take_shortcuts(monkeypatch):
     if not why_missing("fx"):
         _record_no_stacks(monkeypatch)
         _build_native_backend_once(monkeypatch)
-    if not why_missing("jit"):
+    if not why_missing("script"):
         _compile_each_qconfig_once(monkeypatch)
 
 

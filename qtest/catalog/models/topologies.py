@@ -93,6 +93,13 @@ def _of_convolutions() -> Iterator[ModelCase]:
         "scalars_between", lambda m, x: m.d(2 + m.a(x) * -3), "@ mul add @", eager=scalars, script=scalars
     )
     yield wired("sigmoid_between", lambda m, x: m.d(torch.sigmoid(m.a(x))), "@ @")
+    yield wired(
+        "tanh_after_float",
+        lambda m, x: torch.tanh(F.gelu(m.a(x))),
+        f"@ {FLOAT_ISLAND}",
+        eager="@",
+        script=f"@ {FLOAT_TAIL}",
+    )
     yield wired("pool_between", lambda m, x: m.d(F.max_pool2d(m.a(x), 2)), "@ @")
     yield wired("gate", lambda m, x: m.a(x) * torch.sigmoid(m.b(x)), "@ @ mul")
 
@@ -108,6 +115,8 @@ def _of_other_shapes() -> Iterator[ModelCase]:
     yield ModelCase("linear_on_rank_3", linear(nn.ReLU), (2, 5, 4), "linear_relu")
     yield ModelCase("linear_on_rank_4", linear(nn.ReLU), (2, 3, 5, 4), "linear_relu")
     yield ModelCase("linear_bn_on_rank_3", linear(norm), (3, 6, 4), f"linear {FLOAT_TAIL}", unfolded)
+    norms = partial(nn.Conv2d, 4, 6, 3), partial(nn.BatchNorm2d, 6), partial(nn.BatchNorm2d, 6)
+    yield chain("conv2d_bn_bn", 2, "conv2d batch_norm2d", *norms, except_in={"script": "conv2d batch_norm"})
     yield chain("conv2d_then_linear", 2, "conv2d linear", *classifier, except_in=flat, sqnr=17)
     yield chain(
         "conv_transpose2d_unequal_channels", 2, "conv_transpose2d", partial(nn.ConvTranspose2d, 4, 6, 2)

@@ -19,7 +19,7 @@ from qtest.suites.passes.compatibility.save_models import FOLDER
 def case(*arguments):
     """The last two arguments name a model and a route."""
     *_, name, route = arguments
-    flows = pytest.mark.flow(MODELS[name].flow, *["jit"] * (route == "torchscript"))
+    flows = pytest.mark.flow(MODELS[name].flow, *["script"] * (route == "torchscript"))
     return subtest(arguments, name="_".join(arguments).replace(".", "_"), decorators=[flows])
 
 

@@ -366,7 +366,7 @@ class TestFXNumericSuiteCoreAPIs:
                 [0.5, 0.75],
             ]
 
-    @pytest.mark.flow("jit")
+    @pytest.mark.flow("script")
     def test_scripted_loggers_and_comparison(self):
         model, batches = chain([nn.Linear(4, 3)], 0)
         lowered = fx.static(model, batches).lowered

@@ -113,7 +113,7 @@ class TestObserver:
         with known(observer_state_loses_eps, when=eps != 2**-23, instead=lambda: assert_eps(2**-23)):
             assert_eps(eps)
 
-    @pytest.mark.flow("jit")
+    @pytest.mark.flow("script")
     @cases("per_channel", per_tensor=False, per_channel=True)
     def test_observer_state_of_a_scripted_model(self, per_channel):
         scripted = torch.jit.script(nn.Sequential(nn.Conv1d(3, 2, 1)).eval())

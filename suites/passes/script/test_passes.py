@@ -27,7 +27,7 @@ from qtest.suites.passes.cases import cases
 from qtest.suites.passes.engines import skip_without_float16_weights
 from qtest.suites.passes.inputs import images, rows
 
-pytestmark = pytest.mark.flow("jit")
+pytestmark = pytest.mark.flow("script")
 
 DYNAMIC = {"": tq.default_dynamic_qconfig}
 each_placement = cases("inplace", copy=False, in_place=True)

@@ -2,6 +2,7 @@
 
 import copy
 import operator
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -27,6 +28,7 @@ from qtest.graph.interception import run_with
 from qtest.graph.predictions import (
     AtNodes,
     Predicted,
+    clipped_as,
     converted_as,
     lowered_as,
     lowered_with,
@@ -158,6 +160,78 @@ def fx_cat_sharing_is_not_transitive(trigger: bool) -> None:
         return torch.cat([other, small if trigger else small.clone()], 1).abs() + joined.abs()
 
     assert_right(by_fx, Net(forward, a=pointwise(), b=pointwise()))
+
+
+def _may_get_float(node: fx.Node) -> bool:
+    return nodes.calls(node, *nodes.SIGMOIDS, *nodes.TANHS) and not nodes.calls(
+        nodes.operand(node), *nodes.WEIGHTED, nn.Identity
+    )
+
+
+def _clip_to_output_range(node: fx.Node) -> None:
+    nodes.add_before(node, torch.clamp, -1 if nodes.calls(node, *nodes.TANHS) else 0, 1)
+
+
+_INPUT_CLIPPED = Predicted(
+    instead="the input is clipped to the range of the output", revise=clipped_as(_clip_to_output_range)
+)
+
+
+@defect(
+    op="FX: prepare_fx",
+    condition="A sigmoid, tanh or softmax gets the model's input, or a result that has stayed in float.",
+    symptom=_INPUT_CLIPPED,
+    workaround="Put an nn.Identity before it.",
+    control_is_workaround=True,
+    models=AtNodes(
+        flows=_STATIC,
+        when=_may_get_float,
+        symptom=_INPUT_CLIPPED,
+        workaround=lambda node: nodes.add_before(node, nn.Identity()),
+    ),
+)
+def fx_fixed_grid_clips_float_input(trigger: bool) -> None:
+    """With the default mapping, sigmoid's input is rounded to its output's grid, and so clipped to 0 to 1."""
+    from torch.ao.quantization import get_default_qconfig_mapping
+
+    model, x = nn.Sequential(nn.GELU(), *([] if trigger else [nn.Identity()]), nn.Sigmoid()), sample()
+    assert_near(by_fx(model, x, get_default_qconfig_mapping("qnnpack"))(x), model(x))
+
+
+def _is_second_batch_norm(node: fx.Node) -> bool:
+    return (
+        nodes.calls(node, *nodes.BATCH_NORMS)
+        and nodes.calls(first := nodes.operand(node), *nodes.BATCH_NORMS)
+        and nodes.calls(nodes.operand(first), *nodes.WEIGHTED)
+    )
+
+
+_LEFT_IN_FLOAT = Predicted(
+    instead="the layer runs in float between rounded values, and gives the right result",
+    revise=lambda expected, _: replace(expected, kernels=None),
+)
+
+
+@defect(
+    op="FX: prepare_fx",
+    condition="Two batch norms follow a convolution.",
+    symptom=_LEFT_IN_FLOAT,
+    workaround="Put an nn.Identity between the two norms.",
+    control_is_workaround=True,
+    models=AtNodes(
+        flows="fx_static",
+        when=_is_second_batch_norm,
+        symptom=_LEFT_IN_FLOAT,
+        workaround=lambda node: nodes.add_before(node, nn.Identity()),
+    ),
+)
+def fx_conv_before_two_norms_stays_float(trigger: bool) -> None:
+    """The convolution and the second norm are taken for a fused pair, which is never lowered."""
+    between = [] if trigger else [nn.Identity()]
+    names = layer_names(
+        by_fx(nn.Sequential(pointwise(), nn.BatchNorm2d(4), *between, nn.BatchNorm2d(4)), sample())
+    )
+    assert names[0] == "QuantizedConv2d", f"got {names}, expected no reference"
 
 
 def _use_result(statement: fx.Node) -> None:

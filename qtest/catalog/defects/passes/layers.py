@@ -3,12 +3,15 @@
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import fx, nn
 
 from qtest.catalog.defects.passes.checks import assert_right, by_eager
 from qtest.defects import Raises, Severity, Wrong, defect
+from qtest.defects.tensors import assert_holds, quint8
 from qtest.graph import nodes
-from qtest.graph.predictions import AtNodes
+from qtest.graph.calls import Call
+from qtest.graph.predictions import AtNodes, Predicted, faulty_kernel
 
 
 def _pad_in_numbers(node: fx.Node) -> None:
@@ -99,3 +102,38 @@ def qat_conv1d_weight_stays_float(trigger: bool) -> None:
     mapping = tq.get_default_qat_module_mappings() | ({} if trigger else {nn.Conv1d: qat.Conv1d})
     (layer,) = tq.prepare_qat(model, mapping)
     assert hasattr(layer, "weight_fake_quant"), f"{type(layer)} trains without rounding its weight"
+
+
+def _enlarges_one_pixel(node: fx.Node) -> bool:
+    return nodes.calls(node, nn.AdaptiveAvgPool1d, nn.AdaptiveAvgPool2d) and set(
+        nodes.shape(nodes.operand(node))[2:]
+    ) == {1} != set(nodes.shape(node)[2:])
+
+
+def _pooled(call: Call) -> torch.Tensor:
+    return F.adaptive_avg_pool2d(call.args[0].dequantize(), call.args[1])
+
+
+_SCRAMBLED = Predicted(
+    instead="the result is in channels-last order, but read as contiguous",
+    revise=faulty_kernel(
+        "aten::_adaptive_avg_pool2d",
+        _pooled,
+        lambda call: (y := _pooled(call)).movedim(1, -1).reshape(y.shape),
+    ),
+)
+
+
+@defect(
+    op="aten::adaptive_avg_pool2d",
+    backends=("x86", "fbgemm", "onednn"),
+    condition="The input has a single pixel and several channels, and the output is larger.",
+    symptom=_SCRAMBLED,
+    workaround="Use repeat() instead.",
+    control_is_workaround=True,
+    models=AtNodes(when=_enlarges_one_pixel, symptom=_SCRAMBLED),
+)
+def adaptive_pool_enlarges_one_pixel(trigger: bool) -> None:
+    """adaptive_avg_pool2d mixes up the channels when it enlarges a single pixel."""
+    pixel = quint8([[[[1]], [[2]]]])
+    assert_holds(F.adaptive_avg_pool2d(pixel, (1, 2)) if trigger else pixel.repeat(1, 1, 1, 2), [1, 1, 2, 2])

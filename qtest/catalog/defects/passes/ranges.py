@@ -93,12 +93,6 @@ def fx_scalar_ops_break_reduce_range(trigger: bool) -> None:
     _assert_seven_bits_reach_b(Net(lambda m, x: m.b(m.a(x) * -3), a=pointwise(), b=pointwise()), mapping)
 
 
-_FIXED_GRIDS = (
-    *(nn.Sigmoid, torch.sigmoid, "sigmoid", nn.Tanh, torch.tanh, "tanh"),
-    *(nn.Hardsigmoid, F.hardsigmoid, nn.Softmax),
-)
-
-
 @defect(
     op="eager, FX, TorchScript: sigmoid",
     backends=_SEVEN_BIT_ENGINES,
@@ -109,7 +103,7 @@ _FIXED_GRIDS = (
     control_is_workaround=True,
     models=AtNodes(
         flows=_STATIC,
-        when=lambda node: nodes.calls(node, *_FIXED_GRIDS) and nodes.next_weighted(node),
+        when=lambda node: nodes.calls(node, *nodes.SIGMOIDS, *nodes.TANHS) and nodes.next_weighted(node),
         symptom=_SATURATION,
     ),
 )

@@ -142,6 +142,8 @@ def _pooling() -> Iterator[ModelCase]:
         yield _module(
             f"adaptive_avg_pool{rank}d", "", layer_of_rank("AdaptiveAvgPool", rank, 3), rank, sqnr=16
         )
+    enlarging = _behind_identity(partial(nn.AdaptiveAvgPool1d, 1), partial(nn.AdaptiveAvgPool1d, 3))
+    yield _module("adaptive_avg_pool_of_one_pixel", "", enlarging, 1, sqnr=10)
     bilinear = partial(F.interpolate, scale_factor=2.0, mode="bilinear", align_corners=True)
     yield _function("f_max_pool2d", "", lambda x: F.max_pool2d(x, 2, 1, dilation=2))
     yield _function("f_avg_pool2d_without_padding", "", lambda x: F.avg_pool2d(x, 2, 2, 1, False, False))

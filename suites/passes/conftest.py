@@ -9,10 +9,11 @@ import gc
 import pytest
 
 from qtest.graph import availability
-from qtest.suites.passes.shortcuts import take_shortcuts
+from qtest.suites.passes.shortcuts import put_engines_side_by_side, take_shortcuts
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "shares_stages: runs on one engine after another, to prepare once")
     config.addinivalue_line("markers", "flow(*names): the quantization flows that a pass-level test needs")
 
 
@@ -21,6 +22,10 @@ def _shortcuts():
     with pytest.MonkeyPatch.context() as monkeypatch:
         take_shortcuts(monkeypatch)
         yield
+
+
+def pytest_collection_modifyitems(items):
+    put_engines_side_by_side(items)
 
 
 def pytest_runtest_setup(item):

@@ -2,14 +2,25 @@
 
 import copy
 import traceback
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from functools import cache
 from importlib import import_module
+from itertools import chain
 from types import SimpleNamespace
 
 from qtest.graph.availability import why_missing
 
 _AO = "torch.ao.quantization"
+
+
+def put_engines_side_by_side(items):
+    """Engines can share a model's stages only while those are kept. Other tests stay in their places."""
+    places = [place for place, item in enumerate(items) if item.get_closest_marker("shares_stages")]
+    by_case = defaultdict(list)
+    for place in places:
+        by_case[items[place].nodeid.rpartition("_")[0]].append(items[place])
+    for place, item in zip(places, chain.from_iterable(by_case.values()), strict=True):
+        items[place] = item
 
 
 def take_shortcuts(monkeypatch):

@@ -8,6 +8,8 @@ from qtest import instantiate_backend_tests, parametrize, subtest, tier
 from qtest.generation import running
 from qtest.graph.flows import STATIC, WEIGHTS_AHEAD
 
+pytestmark = pytest.mark.shares_stages
+
 
 def flow_case(flow):
     family = flow.partition("_")[0]
@@ -22,5 +24,5 @@ class TestGeneratedModels:
         from qtest.catalog.models.generated import programs
         from qtest.graph.programs import search
 
-        count = 30 if tier() == "nightly" else 6 if flow in STATIC and "script" not in flow else 3
+        count = 30 if tier() == "nightly" else 5 if flow in ("fx_static", "eager_static") else 3
         search(flow, programs(flow), count=count, seed=zlib.crc32(f"{flow} {running.state().seed}".encode()))

@@ -9,7 +9,7 @@ from qtest.catalog.models.topologies import TOPOLOGIES
 from qtest.graph.crossing import cross
 from qtest.suites.passes.tables import DYNAMIC_MODELS, DYNAMIC_OPERATORS, DYNAMIC_TOPOLOGIES, each_case
 
-pytestmark = pytest.mark.flow("eager")
+pytestmark = [pytest.mark.flow("eager"), pytest.mark.shares_stages]
 
 
 @instantiate_backend_tests

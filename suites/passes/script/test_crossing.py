@@ -13,7 +13,7 @@ from qtest.graph.cases import SHAPES
 from qtest.graph.crossing import cross
 from qtest.suites.passes.tables import DYNAMIC_MODELS, DYNAMIC_OPERATORS, DYNAMIC_TOPOLOGIES, each_case
 
-pytestmark = pytest.mark.flow("script")
+pytestmark = [pytest.mark.flow("script"), pytest.mark.shares_stages]
 
 COMMON_OPERATORS = [case for case in WEIGHTED if case.shape in (SHAPES[0], SHAPES[2])]
 CONV_TOPOLOGIES = [case for case in TOPOLOGIES if case not in DYNAMIC_TOPOLOGIES]

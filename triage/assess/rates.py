@@ -17,6 +17,8 @@ SHORT_STREAK = 3
 """One flake in five fails this many tries in a row, however rare it is."""
 IMPLAUSIBLE_STREAK = 0.001
 """A longer streak that a flake gives less often than this is not that flake."""
+IMPLAUSIBLE_IN_A_RUN = 0.01
+"""Where many tests flake, one of them often has a rare streak. So they share this chance."""
 IMPLAUSIBLE_RATE = 0.003
 """The same for the number of times that it begins to fail."""
 ASSUMED_CLEAN_RUNS = 10
@@ -43,6 +45,7 @@ class Record(Struct, frozen=True):
     recoveries: int
     """Those of them in which the test passed in the end."""
     failed_tries: int
+    troubled_tests: int
 
 
 def record_of(flakes: Sequence[Sighting], trunk: Trunk) -> Record:
@@ -50,7 +53,8 @@ def record_of(flakes: Sequence[Sighting], trunk: Trunk) -> Record:
     shapes = {each for flake in flakes for each in flake.signatures}
     episodes = [*flakes, *(seen for seen in trunk.failures if all_known(seen.signatures, shapes))]
     failed_tries = sum(seen.failed_tries for seen in episodes)
-    return Record(max(trunk.runs, len(episodes), 1), len(episodes), len(flakes), failed_tries)
+    runs = max(trunk.runs, len(episodes), 1)
+    return Record(runs, len(episodes), len(flakes), failed_tries, trunk.troubled_tests)
 
 
 def recurrences(attempts: Sequence[Sequence[Try]]) -> Recurrences:
@@ -87,4 +91,5 @@ def is_too_long(streak: int, record: Record) -> bool:
     rate = max(record.episodes, 1) / record.runs
     repeats = record.failed_tries - record.episodes
     own_burst = (repeats + BURST * BURST_WEIGHT) / (repeats + record.recoveries + BURST_WEIGHT)
-    return streak > SHORT_STREAK and rate * max(BURST, own_burst) ** (streak - 1) < IMPLAUSIBLE_STREAK
+    implausible = min(IMPLAUSIBLE_STREAK, IMPLAUSIBLE_IN_A_RUN / max(record.troubled_tests, 1))
+    return streak > SHORT_STREAK and rate * max(BURST, own_burst) ** (streak - 1) < implausible

@@ -6,7 +6,7 @@ comes last.
 
 import re
 from collections.abc import Callable, Sequence
-from itertools import chain, takewhile
+from itertools import chain
 
 from msgspec import Struct
 
@@ -122,10 +122,9 @@ def _made_flaky(evidence: Evidence) -> Ruling | None:
     if incident.relapsed and (trunk.runs or _doubt(evidence)):
         doubt = f"; {_doubt(evidence)}" if _doubt(evidence) else ""
         return _blame(f"its first try failed again in the job's rerun{doubt}")
-    streak = len(list(takewhile(lambda each: each.outcome.failing, incident.attempts[-1])))
     record = record_of(trunk.flakes, trunk)
     if trunk.runs and (
-        is_too_long(streak, record) or is_too_frequent(recurrences(incident.attempts), record)
+        is_too_long(incident.streak, record) or is_too_frequent(recurrences(incident.attempts), record)
     ):
         return _blame(f"{_share(incident)}, far more often than before: it {_rate(trunk.flakes, trunk)}")
     return None
@@ -218,7 +217,7 @@ def _known_flake(evidence: Evidence) -> Ruling | None:
     alike = [flake for flake in trunk.flakes if any(all_known([each], flake.signatures) for each in shapes)]
     if not all_known(evidence.errors, _shapes(alike)):
         return None
-    streak, rate = len(evidence.signatures), _rate(alike, trunk)
+    streak, rate = evidence.incident.streak or 1, _rate(alike, trunk)
     comparison = sameness.with_trunk(evidence.signatures, alike, alike)
     numbers, sides = comparison.numbers, _both_sides(comparison, "there")
     if comparison.agreement is Agreement.DIFFERENT:
@@ -255,7 +254,12 @@ def _new(evidence: Evidence) -> Ruling:
         State.SKIPPED: "was skipped",
         State.ABSENT: "did not run",
     }[trunk.base.state]
-    return _blame(f"{there} on {_base(trunk.base, trunk)}")
+    reason = f"{there} on {_base(trunk.base, trunk)}"
+    if trunk.after and _fails_alike(evidence, trunk.after):
+        reason += (
+            f"; the next, {short(trunk.after.commit)}, fails this way, so a run of the base may excuse it"
+        )
+    return _blame(reason)
 
 
 def _against_entries(evidence: Evidence) -> Comparison:

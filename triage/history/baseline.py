@@ -88,7 +88,7 @@ class Baseline:
         return {test: self._with_base(test, trunk, runs.get(test)) for test, trunk in records.items()}
 
     def _with_base(self, test: str, trunk: Trunk, runs: int | None) -> Trunk:
-        trunk = replace(trunk, runs=runs or 0)
+        trunk = replace(trunk, runs=runs or 0, troubled_tests=len(self._timeline.troubled))
         if not self.commit:
             return trunk
         base = self._nearest([self._exact], test) if self._exact else None

@@ -51,6 +51,8 @@ class Trunk(Struct, frozen=True):
     """If it has flaked: the other runs in which it failed, and never passed."""
     runs: int = 0
     """In how many trunk runs the test ran. Counted only if it has flaked, there or here."""
+    troubled_tests: int = 0
+    """How many tests of the config have ever failed a try."""
     lacks: bool = False
     """The base listed all its tests, and neither it nor any other trunk run ran this one."""
     former_id: str = ""

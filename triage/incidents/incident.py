@@ -1,6 +1,6 @@
 """A sign of failure in one job, followed through the job's attempts. Each gets exactly one verdict."""
 
-from itertools import chain
+from itertools import chain, takewhile
 
 from msgspec import Struct
 
@@ -37,6 +37,11 @@ class Incident(Struct, frozen=True):
     @property
     def failed_tries(self) -> list[Try]:
         return [each for each in self.tries if each.outcome.failing]
+
+    @property
+    def streak(self) -> int:
+        """How many tries it failed at the start of its last attempt."""
+        return len(list(takewhile(lambda each: each.outcome.failing, self.attempts[-1])))
 
     @property
     def is_infra(self) -> bool:

@@ -68,7 +68,10 @@ def defects_met(configs: Iterable[Tally]) -> dict[str, MetDefect]:
 
 
 def engines(configs: Sequence[Tally]) -> list[Engine]:
-    """They add up to the run's totals. None if no test names a backend or a defect."""
+    """Their counts add up to the run's. None if no test names a backend or a defect.
+
+    A defect that was met without a backend is present on every engine.
+    """
     tests: dict[str, Counter[Ending]] = defaultdict(Counter)
     for config in configs:
         results, ended = config.results, endings(config)
@@ -78,6 +81,6 @@ def engines(configs: Sequence[Tally]) -> list[Engine]:
     if tests.keys() <= {ANY} and not defects:
         return []
     return [
-        Engine(name, counts_of(tests[name]), [each for each in defects if name in each.backends])
+        Engine(name, counts_of(tests[name]), [each for each in defects if each.backends & {name, ANY}])
         for name in sorted(tests, key=lambda name: (name == ANY, name))
     ]

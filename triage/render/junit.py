@@ -43,11 +43,11 @@ class _Case(xunit2.TestCase):
         self.seconds = seconds
         self.ending: type[FinalResult] | None = None
 
-    def end_with(self, ending: type[FinalResult], error: Error, kind: str | None = None) -> None:
-        result = ending(_message(error), kind)
-        result.text = _xml(error.detail)
-        self.append(result)
-        self.ending = ending
+    def end_with(self, ending: type[FinalResult], *errors: Error, kind: str | None = None) -> None:
+        results = [ending(_message(error), kind) for error in errors]
+        for result, error in zip(results, errors, strict=True):
+            result.text = _xml(error.detail)
+        self.result, self.ending = results, ending
 
 
 def write_junit(path: Path, job: str, results: Results, subtests: Subtests) -> None:
@@ -109,16 +109,17 @@ def _add_tries(case: _Case, tries: Sequence[Try], *, order_dependent: bool) -> N
     if not failed:
         if (last := tries[-1]).outcome is not Outcome.PASSED:
             kind = "pytest.xfail" if last.outcome is Outcome.XFAILED else "pytest.skip"
-            case.end_with(junitparser.Skipped, Error(last.reason), kind)
+            case.end_with(junitparser.Skipped, Error(last.reason), kind=kind)
     elif still_fails(tries) or order_dependent:
         first, *later = failed
-        for error in first.errors or (Error(""),):
-            case.end_with(junitparser.Failure, error, first.outcome)
-        case.extend(_retry(_RerunFailure, attempt) for attempt in later)
+        case.end_with(junitparser.Failure, *(first.errors or [Error("")]), kind=first.outcome)
+        for attempt in later:
+            case.add_interim_result(_retry(_RerunFailure, attempt))
         if first.output:
             case.system_out = _xml(first.output)
     else:
-        case.extend(_retry(_FlakyFailure, attempt) for attempt in failed)
+        for attempt in failed:
+            case.add_interim_result(_retry(_FlakyFailure, attempt))
 
 
 def _retry(kind: type[_RerunFailure | _FlakyFailure], attempt: Try) -> xunit2.InterimResult:

@@ -60,6 +60,7 @@ class Census:
         self._named = selection.tests
         self._ordering = ordering
         self._deselected: list[str] = []
+        self._some_unnamed = False
         self._places: list[Place] = []
         self._complete = False
 
@@ -76,12 +77,20 @@ class Census:
         return ignored
 
     def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
-        if not self._complete:  # After that, it is a shard that leaves tests to the others.
+        if self._complete:  # It is a shard that leaves tests to the others.
+            return
+        if all(isinstance(item, pytest.Item) for item in items):
             self._deselected += map(name_of, items)
+        else:  # pytest-testmon says only how many.
+            self._some_unnamed = True
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_collection_modifyitems(self) -> Generator[None]:
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None]:
+        before = list(items)
         yield
+        if self._some_unnamed:
+            kept = set(items)
+            self._deselected += (name_of(item) for item in before if item not in kept)
         self._complete = True
 
     @pytest.hookimpl(tryfirst=True)
@@ -104,7 +113,7 @@ class Census:
             config.stash.get(naming.SORTED_SETS, False),
             self._ordering.positions(session.items),
             self._named or _scope(session, self._places),
-            tuple(self._deselected),
+            tuple(dict.fromkeys(self._deselected)),
         )
         self._emit(collected)
 

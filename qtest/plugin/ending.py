@@ -2,18 +2,19 @@
 
 import traceback
 from collections.abc import Generator
-from typing import Self
+from enum import IntEnum
 
 import pytest
 
 from qtest.plugin.coverage import shortfall
-from qtest.plugin.pytest_internals import too_many_warnings, worker_input
+from qtest.plugin.pytest_internals import amend_exit_status, too_many_warnings, worker_input
 from qtest.plugin.tries import MAX_MESSAGE, stored
 from qtest.protocol.journal import Emit
 from qtest.triage.formats import events
 from qtest.triage.model.results import Error
 
 INNERMOST_FRAMES = 6
+_HARMLESS = (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
 
 
 def stopped(process: str, exception: BaseException, where: str = "") -> events.Stopped:
@@ -22,15 +23,13 @@ def stopped(process: str, exception: BaseException, where: str = "") -> events.S
     return events.Stopped(process, Error(message, detail, where))
 
 
-class _TestsFailed(int):
+class _Status(IntEnum):
     """pytest's status 1, where failed tests account for it. A plugin that sets its own 1 replaces this."""
 
-    amended = False
+    TESTS_FAILED = 1
 
-    def __or__(self, other: int) -> Self:
-        """``status |= other``, where ``other`` may itself have been made from the tests' status."""
-        self.amended |= bool(other)
-        return self
+    def __or__(self, other: int) -> int:
+        return self if other is self or not other else int(self) | other
 
     __ror__ = __or__
 
@@ -57,30 +56,37 @@ class Ending:
 
     pytest_collectreport = pytest_runtest_logreport
 
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None]:
-        self._emit(
-            events.Finished(self._process, stored(str(session.shouldfail or session.shouldstop or "")))
-        )
-        accounted = self._failed_reports
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
+        try:
+            return (yield)
+        finally:
+            amend_exit_status(session, lambda status: self._accounted(session, status))
+
+    def _accounted(self, session: pytest.Session, status: int) -> int:
+        failures = self._failed_reports
         if (lacking := shortfall(session.config)) is not None:
             self._emit(events.Covered(lacking))
-            accounted += bool(lacking)  # pytest-cov counts it as a failed test.
-        if session.exitstatus == pytest.ExitCode.TESTS_FAILED and 0 < session.testsfailed <= accounted:
-            session.exitstatus = _TestsFailed(1)
-        before = session.exitstatus
+            failures += bool(lacking)  # pytest-cov counts it as a failed test.
+        is_accounted = status == pytest.ExitCode.TESTS_FAILED and 0 < session.testsfailed <= failures
+        return _Status.TESTS_FAILED if is_accounted else status
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> Generator[None]:
+        reason = stored(str(session.shouldfail or session.shouldstop or ""))
+        self._emit(events.Finished(self._process, reason))
         yield
         if worker_input(session.config):
-            if session.exitstatus is not before and session.exitstatus not in (0, 5):
+            if session.exitstatus is not exitstatus and session.exitstatus not in _HARMLESS:
                 self._emit(events.Objected(int(session.exitstatus)))
-        elif isinstance(session.exitstatus, _TestsFailed):
+        elif session.exitstatus is _Status.TESTS_FAILED:
             _limit_warnings(session)
 
     def conclude(self, status: object) -> object:
         """The status for the process to exit with."""
-        if not isinstance(status, _TestsFailed):
+        if status is not _Status.TESTS_FAILED:
             return status
-        self._emit(events.Concluded(self._failed_reports > 0, status.amended))
+        self._emit(events.Concluded(self._failed_reports > 0))
         return pytest.ExitCode.OK
 
 

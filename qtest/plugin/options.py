@@ -9,6 +9,7 @@ import pytest
 
 from qtest.plugin.naming import writable
 from qtest.plugin.pytest_internals import classified_words
+from qtest.plugin.workers import given_specs, worker_name
 from qtest.protocol.instructions import Selection
 from qtest.protocol.words import masked
 from qtest.triage.formats import events
@@ -44,6 +45,8 @@ def adjust(config: pytest.Config, selection: Selection) -> None:
         # The first session has made the choice, and has written the user's own report.
         option.lf = option.failedfirst = option.stepwise = option.stepwise_skip = option.cacheclear = False
         option.xmlpath = option.qtest_shard = option.qtest_plan = None
+        if getattr(option, "splits", None):  # pytest-split
+            option.splits = option.group = None
         # pytest-testmon would also take a pass on retry for the test's last word.
         vars(option)["no-testmon"] = True
     if selection.files is not None or selection.is_replay:
@@ -51,21 +54,15 @@ def adjust(config: pytest.Config, selection: Selection) -> None:
 
 
 def configured(config: pytest.Config) -> events.Configured:
+    has_workers = config.getoption("dist", "no") != "no" and not config.option.collectonly
     return events.Configured(
         writable(str(config.rootpath)),
-        tuple(_worker_specs(config)),
+        tuple(map(worker_name, given_specs(config))) if has_workers else (),
         config.option.maxfail or 0,
         tuple(map(masked, _options(config))),
         config.getoption("verbose", 0) > 0,
         tuple(clean(os.path.abspath(path)) for path in _outputs(config) if path),
     )
-
-
-def _worker_specs(config: pytest.Config) -> Iterator[str]:
-    if config.getoption("dist", "no") != "no" and not config.option.collectonly:
-        for spec in config.option.tx:
-            count, _, rest = spec.partition("*")
-            yield rest if count.isdigit() else spec
 
 
 def _options(config: pytest.Config) -> list[list[str]]:

@@ -64,6 +64,16 @@ def is_builtin(plugin: object) -> bool:
     return str(module).startswith("_pytest.")
 
 
+def amend_exit_status(session: pytest.Session, amend: Callable[[int], int]) -> None:
+    """Changes the status before any ``pytest_sessionfinish`` sees it, in its argument too."""
+
+    def before(hook: str, _implementations: object, arguments: Any) -> None:
+        if hook == "pytest_sessionfinish":
+            session.exitstatus = arguments["exitstatus"] = amend(arguments["exitstatus"])
+
+    session.config.pluginmanager.add_hookcall_monitoring(before, lambda *_: None)
+
+
 def around_failure_sections(reporter: TerminalReporter, context: Callable[[], ContextDecorator]) -> None:
     """Has pytest write its own account of failures and totals inside ``context``."""
     names = ["summary_errors", "summary_failures", "summary_stats"]

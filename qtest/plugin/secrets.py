@@ -7,6 +7,7 @@ from io import FileIO
 
 import pytest
 
+from qtest.plugin.tries import stored
 from qtest.protocol.sections import VARIABLES
 from qtest.triage.masking import learn_secrets
 
@@ -29,8 +30,19 @@ class Secrets:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport | pytest.CollectReport) -> None:
-        if not report.passed:
-            self.learn()
+        """pytest wraps and trims reasons and messages to its width, and half a secret is not recognised."""
+        if report.passed and not hasattr(report, "wasxfail"):
+            return
+        self.learn()
+        if isinstance(report.longrepr, tuple):
+            path, line, reason = report.longrepr
+            report.longrepr = path, line, stored(reason)
+        elif crash := getattr(report.longrepr, "reprcrash", None):
+            crash.message = stored(crash.message)
+        elif isinstance(report.longrepr, str):
+            report.longrepr = stored(report.longrepr)
+        if hasattr(report, "wasxfail"):
+            report.wasxfail = stored(str(report.wasxfail))
 
     pytest_collectreport = pytest_runtest_logreport
 

@@ -113,6 +113,8 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object
     config.pluginmanager.import_plugin("qtest.plugin.naming")
     try:
         status = yield
+    except SystemExit as leaving:
+        raise SystemExit(process.ending.conclude(leaving.code)) from leaving
     except pytest.UsageError:
         raise
     except Exception as error:  # pytest reports none that comes after the tests.
@@ -156,14 +158,6 @@ def _configure_main(config: pytest.Config, process: _Process) -> None:
         config.pluginmanager.register(Workers(process.instructions, process.emit, process.append))
     else:
         _register_runners(config, process)
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_sessionstart(session: pytest.Session) -> None:
-    """The last wrapper to be registered is the outermost, and so sees what all others do to the status."""
-    plugins, ending = session.config.pluginmanager, session.config.stash[_PROCESS].ending
-    plugins.unregister(ending)
-    plugins.register(ending)
 
 
 def _register_runners(config: pytest.Config, process: _Process) -> None:

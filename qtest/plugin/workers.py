@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from threading import Thread
 from typing import Any
 
@@ -13,6 +13,7 @@ from qtest.plugin.pytest_internals import local_process
 from qtest.protocol.instructions import Assignment, Instructions
 from qtest.protocol.journal import Emit
 from qtest.triage.formats import events
+from qtest.triage.text import clean_id
 
 EXIT_SECONDS = 5.0
 _SAFE_MODES = ("no", "load", "worksteal")
@@ -24,8 +25,9 @@ def choose_workers(config: pytest.Config, instructions: Instructions) -> None:
     option = config.option
     if not hasattr(option, "numprocesses"):
         return
-    if instructions.selection.worker:
-        option.numprocesses, option.tx, option.dist = None, [instructions.selection.worker], "load"
+    if worker := instructions.selection.worker:
+        spec = next((spec for spec in given_specs(config) if worker_name(spec) == worker), worker)
+        option.numprocesses, option.tx, option.dist = None, [spec], "load"
     elif instructions.default_workers > 1 and option.numprocesses is None and not option.tx:
         option.numprocesses = instructions.default_workers
         option.dist = "worksteal" if option.dist == "no" else option.dist
@@ -33,13 +35,21 @@ def choose_workers(config: pytest.Config, instructions: Instructions) -> None:
         option.dist = "load"  # xdist would ignore the hosts, and pass tests that never ran on them.
     # xdist does not count crashes towards --maxfail. The supervisor does, between sessions.
     # A lone worker may be alone because no other would collect the same ids, so none replaces it.
-    restarts = option.dist in _SAFE_MODES and not option.maxfail and not instructions.selection.worker
+    restarts = option.dist in _SAFE_MODES and not option.maxfail and not worker
     option.maxworkerrestart = str(sys.maxsize if restarts else 0)
 
 
-def worker_spec(spec: Any) -> str:
-    """The spec as the user gave it, without what xdist added for this one worker."""
-    return "//".join(part for part in str(spec).split("//") if not part.startswith(("execmodel=", "id=")))
+def given_specs(config: pytest.Config) -> Iterator[str]:
+    """Those of ``--tx``, without a count such as ``2*``."""
+    for spec in config.option.tx:
+        count, _, rest = spec.partition("*")
+        yield rest if count.isdigit() else spec
+
+
+def worker_name(spec: object) -> str:
+    """The spec without secrets, and without what xdist adds for each worker."""
+    parts = (part for part in str(spec).split("//") if not part.startswith(("execmodel=", "id=")))
+    return "//".join(map(clean_id, parts))
 
 
 class Workers:
@@ -58,7 +68,7 @@ class Workers:
     def pytest_configure_node(self, node: Any) -> None:
         gateway, process = node.gateway, self._process(node)
         child = local_process(node)
-        self._emit(events.Joined(process, child and child.pid, worker_spec(gateway.spec)))
+        self._emit(events.Joined(process, child and child.pid, worker_name(gateway.spec)))
         channel = None
         if child:
             # xdist sees only that a pipe has closed: not why, and not at all while a fork holds it open.

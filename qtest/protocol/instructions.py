@@ -24,7 +24,7 @@ class Selection(Struct, frozen=True, kw_only=True):
     without: tuple[str, ...] = ()
     """Tests that are no part of the lead-in."""
     worker: str | None = None
-    """The execnet spec of the one worker to use, in place of those that the user asked for."""
+    """The one worker to use of those that the user asked for, as the journal names it."""
     recently_failed: tuple[str, ...] = ()
     changed_files: tuple[str, ...] = ()
     """The tests of these files run first, after those that failed recently."""

@@ -40,8 +40,6 @@ class Process:
     """The shared ones that it is setting up, the innermost last."""
     errors: tuple[Error, ...] = ()
     started: float = 0.0
-    started_after: float = 0.0
-    """A time of day shortly before the test began."""
     limit: float = 0.0
     deadline: float = float("inf")
 
@@ -71,8 +69,6 @@ class Ending:
     imported: list[str] = field(default_factory=list)
     reported: set[str] = field(default_factory=set)
     failures: int = 0
-    failed_after: dict[str, float] = field(default_factory=dict)
-    """Per test that failed: a time of day shortly before it began."""
     broken: list[str] = field(default_factory=list)
     """Files and folders whose import ended a process."""
     faults: list[Error] = field(default_factory=list)

@@ -7,6 +7,7 @@ from qtest.triage.model.results import Error
 
 WHERE = "session"
 MAX_LINES = 5
+CONTEXT_LINES = 12
 _INTERRUPTED, _INTERNAL_ERROR, _NO_TESTS = 2, 3, 5
 """pytest's exit statuses."""
 _VERDICT = re.compile(r"\W*(FAIL|FAILURE|ERROR)\b")
@@ -32,4 +33,5 @@ def _described(message: str, ending: Ending) -> Error:
     """With the lines that tell this gate from another, and its numbers from trunk's."""
     lines = list(filter(_VERDICT.match, ending.summary)) or list(filter(_COMPLAINT.search, ending.summary))
     said = "\n".join(line.strip() for line in lines[-MAX_LINES:])
-    return Error(f"{message}: {said}" if said else message, ending.last_words, WHERE)
+    detail = "\n".join(ending.summary[-CONTEXT_LINES:]).strip() or ending.last_words
+    return Error(f"{message}: {said}" if said else message, detail, WHERE)

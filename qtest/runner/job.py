@@ -21,8 +21,6 @@ class Job:
         self.covered: events.Covered | None = None
         """The last word on coverage, which each session adds to."""
         self.imported: list[str] = []
-        self.failed_after: dict[str, float] = {}
-        """Per test: a time of day shortly before its first failed try began."""
         self.startup = 0.0
         self.seconds = 0.0
         """That the first pass took."""
@@ -32,7 +30,6 @@ class Job:
         self.configured = self.configured or ending.configured
         self.covered = ending.covered or self.covered
         self.imported = list(dict.fromkeys((*self.imported, *ending.imported)))
-        self.failed_after = ending.failed_after | self.failed_after
         self.startup = self.startup or ending.startup
         self.fail(ending.faults)
         return ending

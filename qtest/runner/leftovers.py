@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from fnmatch import fnmatch, translate
+from itertools import islice
 from pathlib import Path
 from time import time
 
@@ -15,22 +16,15 @@ from qtest.triage.text import clean
 
 MAX_LISTED = 20_000
 """So many names are noted before the run. Of the rest, a file that is removed goes unseen."""
-CLOCK_MARGIN = 0.02
-"""A file's time can lag behind the clock."""
-_TOOLS = (
-    *(".git", ".hg", ".idea", ".vscode", ".DS_Store", ".*.sw?", "node_modules", "qtest-runs"),
-    *(
-        "__pycache__",
-        ".pytest_cache",
-        ".hypothesis",
-        ".testmondata*",
-        ".benchmarks",
-        ".mypy_cache",
-        ".ruff_cache",
-    ),
-    *(".coverage", ".coverage.*", "coverage.xml", "coverage.json", "coverage.lcov", "htmlcov"),
-)
-_IS_OF_TOOL = re.compile("|".join(map(translate, _TOOLS))).match
+MAX_NAMED = 3
+_TOOLS = """
+    .git .hg .idea .vscode .DS_Store .*.sw? node_modules .mypy_cache .ruff_cache qtest-runs
+    __pycache__ pytest-of-* .hypothesis .testmondata* .benchmarks
+    .coverage .coverage.* coverage.xml coverage.json coverage.lcov htmlcov
+"""
+_IS_OF_TOOL = re.compile("|".join(map(translate, _TOOLS.split()))).match
+_IS_PYTESTS_OWN = re.compile(r"/\.pytest_cache/(v/cache|v/random\w*_seed|[^/]*\.\w+)$").search
+"""The rest of its cache is the tests', through the ``cache`` fixture."""
 _SEARCHED_BYTES = 2**20
 
 
@@ -44,8 +38,7 @@ class Leftovers:
         self._our_line = our_line.encode(errors="replace")
         self._began = time()
         self._listed: dict[str, set[str]] = {}
-        self._changed: dict[str, float] = {}
-        """Per path: the last time at which it is known to have changed."""
+        self._changed: set[str] = set()
         total = 0
         for folder, entries in self._walk():
             self._listed[folder] = {entry.name for entry in entries}
@@ -53,7 +46,7 @@ class Leftovers:
                 break
 
     def include(self, root: Path, reports: Iterable[str]) -> None:
-        """pytest's root may lie elsewhere, and what pytest itself writes is no test's doing."""
+        """The tests' project may lie elsewhere, and what pytest itself writes is no test's doing."""
         self._reports.update(reports)
         if not root.is_relative_to(self._roots[0]):
             self._roots.append(root)
@@ -61,29 +54,25 @@ class Leftovers:
     def look(self) -> None:
         """Called between sessions, since one may undo what another has left."""
         for folder, entries in self._walk():
-            before = self._listed.get(folder)
+            before = self._listed.get(folder, set())
+            gone = (os.path.join(folder, name) for name in before.difference(entry.name for entry in entries))
+            self._changed.update(path for path in gone if not os.path.lexists(path))
             for entry in entries:
-                is_new = before is not None and entry.name not in before
-                if not entry.is_dir(follow_symlinks=False) or (is_new and self._is_plain(entry.path)):
-                    self._note(entry.path, entry.path)
-            for name in (before or set()).difference(entry.name for entry in entries):
-                if not os.path.lexists(gone := os.path.join(folder, name)):
-                    self._note(gone, folder)
+                if not entry.is_dir(follow_symlinks=False):
+                    with suppress(OSError):
+                        if entry.stat(follow_symlinks=False).st_ctime >= self._began:
+                            self._changed.add(entry.path)
+                elif folder in self._listed and entry.name not in before and not self._is_for_tools(entry):
+                    self._changed.add(entry.path)
 
-    def since(self, moment: float) -> Iterator[str]:
-        """Paths from here. What was left before ``moment`` was there for a try that began then, too."""
-        for path, changed in sorted(self._changed.items()):
-            if changed >= moment - CLOCK_MARGIN and not self._is_our_output(path):
-                yield clean(os.path.relpath(path))
+    def some(self) -> list[str]:
+        """A few of them, as paths from here."""
+        paths = (path for path in sorted(self._changed) if not self._is_our_output(path))
+        return [clean(os.path.relpath(path)) for path in islice(paths, MAX_NAMED)]
 
-    def _note(self, path: str, dated_by: str) -> None:
-        with suppress(OSError):
-            if (changed := os.lstat(dated_by).st_ctime) >= self._began:
-                self._changed[path] = changed
-
-    def _is_plain(self, folder: str) -> bool:
-        """Not one that was made for a report."""
-        return not any(report.startswith(folder + os.sep) for report in self._reports)
+    def _is_for_tools(self, folder: os.DirEntry[str]) -> bool:
+        holds_report = any(report.startswith(folder.path + os.sep) for report in self._reports)
+        return holds_report or ".pytest_cache" in folder.path
 
     def _walk(self) -> Iterator[tuple[str, list[os.DirEntry[str]]]]:
         queue = deque(map(str, self._roots))
@@ -95,7 +84,7 @@ class Leftovers:
                 queue += (entry.path for entry in entries if entry.is_dir(follow_symlinks=False))
 
     def _is_ignored(self, entry: os.DirEntry[str]) -> bool:
-        if _IS_OF_TOOL(entry.name) or entry.path in self._reports:
+        if _IS_OF_TOOL(entry.name) or _IS_PYTESTS_OWN(entry.path) or entry.path in self._reports:
             return True
         if any(fnmatch(entry.name, each) or fnmatch(os.path.relpath(entry), each) for each in self._patterns):
             return True

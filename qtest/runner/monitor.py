@@ -2,7 +2,7 @@
 
 import signal
 from enum import Enum, auto
-from time import monotonic, time
+from time import monotonic
 
 from qtest.protocol.instructions import Instructions
 from qtest.protocol.journal import Emit, Journal
@@ -47,7 +47,6 @@ class Monitor:
         self._main = Process(instructions.session, pid)
         self._processes = {self._main.name: self._main}
         self._began = self._heard = monotonic()
-        self._last_read = time()
         self._owed = len(instructions.selection.tests or ())
         self.ending = Ending(self._processes)
         self.course = Course.GOING
@@ -59,7 +58,6 @@ class Monitor:
     def follow(self, observer: Emit) -> None:
         """Take in what has been journalled since the last call."""
         self._postmortem.receive()
-        now = time()
         for event in self._journal.follow():
             self._heard = monotonic()
             if process := self._processes.get(getattr(event, "process", "")):
@@ -67,7 +65,6 @@ class Monitor:
             else:
                 self._note(event)
             observer(event)
-        self._last_read = now
 
     def _note(self, event: events.Event) -> None:
         ending = self.ending
@@ -120,14 +117,12 @@ class Monitor:
         if process.ran[-1:] != [test]:
             process.ran.append(test)
         process.stage, process.node, process.phase, process.errors = Stage.TESTING, test, "setup", ()
-        process.started, process.started_after = self._heard, self._last_read
+        process.started = self._heard
         self._allow(process, self._instructions.timeout)
 
     def _tried(self, process: Process, event: events.Tried) -> None:
         self.ending.reported.add(event.test)
-        if event.result.outcome.failing:
-            self.ending.failures += 1
-            self.ending.failed_after.setdefault(event.test, process.started_after)
+        self.ending.failures += event.result.outcome.failing
         if process.fate is not Fate.SETTLED:
             process.fate = Fate.RUNNING
             process.rest()

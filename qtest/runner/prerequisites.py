@@ -23,12 +23,17 @@ class Prerequisites:
     def __init__(self, job: Job, replayer: Replayer) -> None:
         self._job = job
         self._replayer = replayer
-        self._seen: set[tuple[str, frozenset[str]]] = set()
-        """Each test that has had this chance, with the flakes that it may have waited for."""
+        self._seen: set[tuple[str, int, frozenset[str]]] = set()
+        """Each test that has had this chance: after how many tries, and after which flakes."""
 
     def waiting(self) -> dict[str, frozenset[str]]:
         """Per test that may be waiting, and has not had its chance: the flakes that it may be waiting for."""
-        return {test: flakes for test, flakes in self._suspects() if (test, flakes) not in self._seen}
+        return {
+            test: flakes for test, flakes in self._suspects() if self._chance(test, flakes) not in self._seen
+        }
+
+    def _chance(self, test: str, flakes: frozenset[str]) -> tuple[str, int, frozenset[str]]:
+        return test, len(self._job.results.tries[test]), flakes
 
     def _suspects(self) -> Iterator[tuple[str, frozenset[str]]]:
         job = self._job
@@ -38,7 +43,8 @@ class Prerequisites:
             for test in job.process_of(flake).ran[len(job.ran_before(flake)) + 1 :]:
                 if file_of(test) == file_of(flake):
                     later_in_file.setdefault(test, set()).add(flake)
-        is_divided = job.results.shard or sum(bool(each.ran) for each in job.sessions.processes.values()) > 1
+        processes = sum(bool(each.ran) for each in job.sessions.processes.values())
+        is_divided = job.results.shard or job.results.deselected or processes > 1
         for test, tries in job.results.tries.items():
             last = tries[-1]
             if last.outcome not in _UNRUN or "::" not in test:
@@ -49,7 +55,7 @@ class Prerequisites:
                 yield test, frozenset(flakes)
 
     def run(self, waiting: dict[str, frozenset[str]], budget: Budget) -> None:
-        self._seen.update(waiting.items())
+        self._seen.update(self._chance(test, flakes) for test, flakes in waiting.items())
         for worker, tests in self._job.by_worker(waiting).items():
             flakes = {flake for test in tests for flake in waiting[test]}
             for test in self._run(tests, flakes, worker, budget):
@@ -58,15 +64,14 @@ class Prerequisites:
     def _run(self, tests: list[str], flakes: set[str], worker: str | None, budget: Budget) -> list[str]:
         """Returns those that have neither run nor been shown to be skipped for good."""
         job = self._job
-        broken = set(job.failing)
-        deadly = tuple(test for test in broken.difference(tests) if _is_deadly(job.results.tries[test][-1]))
+        deadly = tuple(test for test in job.failing if _is_deadly(job.results.tries[test][-1]))
         lead_in = tuple({*map(file_of, (*tests, *flakes)), *self._files_named_by(tests)})
         always_failed: set[str] | None = None
         for _ in range(ATTEMPTS):
             selection = Selection(tests=tuple(tests), lead_in=lead_in, without=deadly, worker=worker)
             replay = self._replayer.run(selection, budget)
-            failed = {test for test in replay.tries if replay.failed(test)} - broken - set(tests)
             tests = self._adopt_those_that_ran(replay, tests)
+            failed = set(filter(replay.failed, replay.tries)).difference(job.failing)
             if not failed:
                 return [test for test in tests if test not in replay.tries]
             if not tests:

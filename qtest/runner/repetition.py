@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from itertools import islice
 from pathlib import Path
 
 from qtest.protocol.instructions import Selection
@@ -18,8 +17,6 @@ from qtest.runner.replayer import Replayer
 from qtest.runner.replays import Replays
 from qtest.runner.retries import Retries
 from qtest.triage.formats import events
-
-MAX_NAMED_FILES = 3
 
 
 class Repetition:
@@ -40,13 +37,13 @@ class Repetition:
         self._replayer = Replayer(job, replays)
         self._prerequisites = Prerequisites(job, self._replayer)
 
-    def run(self, first_pass: Sequence[Ending]) -> None:
+    def run(self) -> None:
         job = self._job
         with closing(self._replayer):
             retries = self._retry()
             self._doubt_passes_after_leftovers()
             self._replay()
-            self._judge_gates(first_pass, retries)
+            self._judge_gates(retries)
             if not job.sessions.interrupt.signal:
                 for remark in ExtraTries(job, self._replayer, self._limits, self._all_left).run(self._advice):
                     self._say(remark)
@@ -79,7 +76,8 @@ class Repetition:
         return True
 
     def _run_dependents(self) -> None:
-        if waiting := self._prerequisites.waiting():
+        """One that has run may have flaked in turn, and have dependents of its own."""
+        while waiting := self._prerequisites.waiting():
             self._say(f"Running {len(waiting):,} skipped again, after the tests that they may depend on.")
             self._prerequisites.run(waiting, self._limits.for_replays(self._job))
 
@@ -87,17 +85,15 @@ class Repetition:
         if self._job.ledger.failed_in:
             self._leftovers.look()
 
-    def _left_since(self, moment: float) -> list[str]:
-        return list(islice(self._leftovers.since(moment), MAX_NAMED_FILES))
-
     def _all_left(self) -> list[str]:
         self._leftovers.look()
-        return self._left_since(0.0)
+        return self._leftovers.some()
 
     def _doubt_passes_after_leftovers(self) -> None:
-        for test in self._job.flaky:
-            if left := self._left_since(self._job.failed_after[test]):
-                reason = f"it passed only after the run had changed files in the project: {', '.join(left)}"
+        """Also a file from before the test can be the cause: an import or a fixture may have missed it."""
+        if (flaky := self._job.flaky) and (left := ", ".join(self._leftovers.some())):
+            reason = f"it passed only after the run had changed files in the project: {left}"
+            for test in flaky:
                 self._job.journal.record(events.Doubted(test, reason))
 
     def _replay(self) -> None:
@@ -111,23 +107,20 @@ class Repetition:
                 f"{len(unreplayed):,} could not be settled within the budget; --replay-budget raises it."
             )
 
-    def _judge_gates(self, first_pass: Sequence[Ending], retries: Sequence[Ending]) -> None:
+    def _judge_gates(self, retries: Sequence[Ending]) -> None:
         """A plugin may judge a session only if its tests passed, or judge a few tests otherwise than all.
 
-        Where one has objected to a retry, or may have to the first pass, all that can pass run again.
+        So where one has objected to a retry alone, all tests that can pass run again.
         """
         job = self._job
-        amended = any(ending.concluded and ending.concluded.amended for ending in first_pass)
-        if job.results.errors or not job.flaky or not (amended or any(map(objections, retries))):
+        if job.results.errors or not job.flaky or not any(map(objections, retries)):
             return
-        self._say("Running all tests again, since a plugin may have failed the session as well.")
+        self._say("Running all tests again, since a plugin has failed the session of a retry.")
         unfit = {*job.failing, *job.results.polluters}
         tests = tuple(test for test in job.tests if test not in unfit)
         ending = self._replayer.run(Selection(tests=tests), self._limits.for_replays(job)).ending
         job.fail(objections(ending))
         if ending.failures or ending.status is None:
             for test in job.flaky:
-                reason = (
-                    "a plugin may have failed the session too, and no session without failures could tell"
-                )
+                reason = "a plugin failed the session of its retry, and no whole session passed"
                 job.journal.record(events.Doubted(test, reason))

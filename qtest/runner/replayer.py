@@ -59,8 +59,6 @@ class Replayer:
 
     def adopt(self, replay: Replay, test: str, *, extra: bool = False) -> None:
         """Make the test's tries in that replay the job's own."""
-        if test in replay.ending.failed_after:
-            self._job.failed_after.setdefault(test, replay.ending.failed_after[test])
         for attempt in replay.tries[test]:
             self._job.journal.record(events.Tried(replay.process, test, replace(attempt, extra=extra)))
 

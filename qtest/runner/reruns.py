@@ -33,13 +33,12 @@ def _request(command: Command, tests: tuple[str, ...], words: Sequence[str], sou
     options = resupplied(command.options, words, source)
     root = command.root if os.path.isdir(command.root) else "."  # Another host's folder may not be here.
     files = list(dict.fromkeys(map(file_of, tests)))
-    absent = [file for file in files if not os.path.exists(Path(root, file))]
-    if absent and all(file.startswith("suites/") for file in files):
+    if present := [file for file in files if os.path.exists(Path(root, file))]:
+        files, options = present, (f"--rootdir={root}", *options)  # The tests of the others are missing.
+    elif all(file.startswith("suites/") for file in files):
         root, options = ".", tuple(option for option in options if not is_suite_option(option))
-    elif absent:
-        raise InputError(f"{source}: {absent[0]} is not here; run this in the folder in which that job ran")
     else:
-        options = (f"--rootdir={os.path.abspath(root)}", *options)
+        raise InputError(f"{source}: {files[0]} is not here; run this in the folder in which that job ran")
 
     def arguments(nodes: Sequence[str]) -> Arguments:
         paths = (os.path.join(root, node) for node in nodes)  # With "./", so that none is an option.

@@ -47,6 +47,10 @@ class RunFolder:
         # Not "pending": if the supervisor is killed, the tests that it owed must show as missing.
         self._describe(replace(self._job, conclusion="failure"))
 
+    @property
+    def files(self) -> list[str]:
+        return [str(self.path / name) for name in _OURS]
+
     def _describe(self, job: JobEntry) -> None:
         write_run_file(self.path, replace(self._run_file, jobs=(job,)))
 

@@ -10,6 +10,7 @@ from qtest.runner.advice import Advice
 from qtest.runner.budget import Limits
 from qtest.runner.command import Command
 from qtest.runner.environment import describe_environment
+from qtest.runner.folders import project_of
 from qtest.runner.full_pass import FullPass, NotARun, Refused
 from qtest.runner.gates import WHERE
 from qtest.runner.job import Job
@@ -44,12 +45,13 @@ class Supervisor:
             job = self._job(interrupt)
             first = self._first_pass(job)
             if job.configured:
-                leftovers.include(Path(job.configured.root), job.configured.outputs)
+                project = project_of(Path(job.configured.root), job.imported)
+                leftovers.include(project, (*job.configured.outputs, *self.folder.files))
             if self.limits.repeat:
                 self._repeat(job, first, self.limits.repeat)
             elif job.configured:
                 replays, say = self.folder.path / REPLAYS, self.progress.say
-                Repetition(job, self.limits, self.advice, leftovers, replays, say).run(first.endings)
+                Repetition(job, self.limits, self.advice, leftovers, replays, say).run()
             self._close(job, first)
         return [line for ending in first.endings for line in ending.summary]
 

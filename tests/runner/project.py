@@ -34,6 +34,7 @@ def nth_time(name):
         file.write("x")
         return file.tell()
 '''
+FLAKE = "def test_flake(): assert nth_time('flake') > 1\n"
 
 
 def environment(**extra):

@@ -10,7 +10,7 @@ import pytest
 
 from qtest.runner.arguments import SUITES, Arguments
 from tests.docs import ROOT, blocks
-from tests.runner.project import BIN, passing
+from tests.runner.project import BIN, QTEST, passing
 
 
 def test_default_folder_and_progress_with_every_installed_plugin(project):
@@ -27,6 +27,38 @@ def test_default_folder_and_progress_with_every_installed_plugin(project):
         "report.html",
     }
     assert json.loads((folder / "run.json").read_text())["jobs"][0]["conclusion"] == "success"
+
+
+def test_terminal_shows_what_pytest_users_rely_on(project):
+    project.write(
+        "def pytest_terminal_summary(terminalreporter): terminalreporter.line('PLUGIN')", "conftest.py"
+    )
+    project.write("""
+        import logging, warnings
+
+        def test_warns(): warnings.warn("WARNED")
+        def test_diff():
+            print("PRINTED"); logging.error("LOGGED")
+            assert {"a": 1, "b": [1, 2, 3], "c": "x"} == {"a": 1, "b": [1, 2, 4], "c": "y"}
+    """)
+    done = project.qtest("run", "--retries=0", "-v", "--durations=0", "--color=yes", "--capture=tee-sys")
+    for text in ("PLUGIN", "UserWarning: WARNED", "slowest durations", "| PRINTED", "LOGGED", "{'c': 'y'}"):
+        assert text in done.stdout
+    assert "= FAILURES =" not in done.stdout
+    assert "PASSED test_it.py::test_warns" in done.stderr and "PRINTED" in done.stderr
+
+
+def test_debugger_is_handed_to_pytest(project):
+    project.write("def test_it(): answer = 6 * 7; assert 0")
+    done = project.call("sh", "-c", 'echo "p answer" | "$@"', "-", *QTEST, "run", "--out", "run", "--pdb")
+    assert "(Pdb) 42" in done.stdout and not (project.root / "run").exists()
+
+
+def test_history_that_does_not_answer_costs_no_report(project, tmp_path):
+    pytest.importorskip("psycopg")
+    project.write(passing(1))
+    run = project.run("--history", f"postgresql:///history?host={tmp_path}")
+    assert run.passed == 1 and "history could not be read" in str(run.report["notes"])
 
 
 def test_folder_that_holds_a_run_is_left_alone(project):
@@ -82,12 +114,14 @@ def test_crash_is_survived_without_xdist_and_with_last_failed(project):
 
 
 def test_printed_command_reproduces_the_failure_from_another_folder(project):
-    project.write("def pytest_addoption(parser): parser.addoption('--size', type=int)", "inner/conftest.py")
-    project.write("def test_size(request): assert request.config.option.size != 3", "inner/test_size.py")
+    project.write("def pytest_addoption(parser): parser.addoption('--data')", "inner/conftest.py")
+    project.write(
+        "def test_size(request): assert request.config.option.data != 'inner'", "inner/test_size.py"
+    )
     (project.root / "inner" / "pytest.ini").touch()
-    command = project.run("--size", "3", "-n", "1", paths=["inner"]).failures["test_size"]["reproduce"]
-    assert shlex.split(command)[-3:] == ["--size", "3", "inner/test_size.py::test_size"]
-    assert "assert 3 != 3" in project.call("sh", "-c", command, PATH=BIN).stdout
+    command = project.run("--data", "inner", "-n", "1", paths=["inner"]).failures["test_size"]["reproduce"]
+    assert shlex.split(command)[-3:] == ["--data", "inner", "inner/test_size.py::test_size"]
+    assert "assert 'inner' != 'inner'" in project.call("sh", "-c", command, PATH=BIN).stdout
 
 
 @pytest.mark.parametrize(

@@ -179,7 +179,7 @@ def test_hang_on_import(project):
         ("os._exit(0)", "exited with status 0"),
         ("def pytest_collection_modifyitems(): raise OSError('bad hook')", "bad hook"),
         ("import atexit; atexit.register(segfault)", "SIGSEGV"),
-        ("def pytest_sessionfinish(session): session.exitstatus = 1", "pytest exited with status 1"),
+        ("def pytest_configure(): raise RuntimeError('no DATABASE')", "RuntimeError: no DATABASE"),
     ],
 )
 def test_failure_outside_any_test_fails_the_run(project, conftest, cause):
@@ -188,6 +188,44 @@ def test_failure_outside_any_test_fails_the_run(project, conftest, cause):
     run = project.run()
     assert run.code == 1
     assert cause in run.failures[None]["headline"]
+
+
+def test_error_before_any_plugin_of_ours_is_shown_with_its_traceback(project):
+    project.write("raise KeyError('HOME_DIR')", "early.py")
+    project.write(passing(1))
+    (error,) = project.run("-pearly").results.errors
+    assert "KeyError: 'HOME_DIR'" in error.message and "early.py" in error.detail
+
+
+def test_no_test_ends_the_run_by_closing_or_removing_what_it_needs(project, tmp_path):
+    (tmp_path / "tmp").mkdir()
+    project.write("""
+        import resource, shutil, tempfile
+
+        def test_removes(): shutil.rmtree(tempfile.gettempdir()); shutil.rmtree(".runs")
+        def test_closes(): os.closerange(3, 1024)
+        def test_limits(): resource.setrlimit(resource.RLIMIT_FSIZE, (1, 1))
+        def test_last(): pass
+    """)
+    run = project.run(TMPDIR=str(tmp_path / "tmp"))
+    assert (run.passed, run.verdicts) == (2, {"test_closes": "new", "test_limits": "new"})
+    assert (run.folder / "junit.xml").exists()
+
+
+@IN_PROCESS_AND_ON_WORKERS
+def test_shared_fixture_that_kills_its_process_does_so_only_twice(project, workers):
+    project.write("""
+        @pytest.fixture(scope="session")
+        def server(): nth_time("server"); segfault()
+
+        @pytest.mark.parametrize("number", range(8))
+        def test_served(server, number): pass
+        def test_other(): pass
+    """)
+    run = project.run(workers, retries=2)
+    assert (run.passed, len(run.failures)) == (1, 8)
+    assert all("SIGSEGV" in failure["headline"] for failure in run.failures.values())
+    assert project.count("server") <= (2 if workers == "-n0" else 4)  # Workers may be in it together.
 
 
 def test_fixture_that_exits_pytest_stops_the_run_and_the_rest_is_missing(project):

@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from qtest.runner import checkout
 from qtest.runner.ci import read_ci
 from qtest.runner.environment import default_config
 from qtest.runner.provenance import Stated, describe_run
@@ -38,6 +39,7 @@ def github(tmp_path, event_name, ref, **event):
         "REF": ref,
         "EVENT_PATH": str(path),
         "RUN_ID": "7",
+        "SHA": checkout.resolve("HEAD"),
     }
     return {f"GITHUB_{name}": value for name, value in variables.items()}
 
@@ -49,13 +51,14 @@ def branch_off(project):
 
 
 def test_clean_checkout_of_trunk_is_a_trunk_run(project, trunk):
-    (project.root / "plan.json").touch()
+    for name in ("plan.json", "build/lib/copy.py", "env/pyvenv.cfg", "env/bin/activate_this.py"):
+        project.write("", name)
     run = describe()
     assert (run.commit, run.branch, run.pull_request, run.base) == (trunk[2], "main", None, trunk[1])
     assert (run.ancestors, run.changed_files) == ((trunk[0],), ("test_it.py",))
 
 
-@pytest.mark.parametrize("name", ["test_it.py", "test_new.py"])
+@pytest.mark.parametrize("name", ["test_it.py", "test_new.py", "new/deep/test_it.py", "tests/case.yml"])
 def test_dirty_tree_is_a_change_to_its_commit_even_on_a_push(project, trunk, tmp_path, name):
     project.write("", name)
     for run in (describe(), describe(github(tmp_path, "push", "refs/heads/main"))):
@@ -103,6 +106,30 @@ def test_on_github_only_pushes_and_schedules_of_the_default_branch_are_trunk(
     trunk, tmp_path, event_name, ref, pull_request
 ):
     assert describe(github(tmp_path, event_name, ref)).pull_request == pull_request
+
+
+def test_schedule_that_checked_out_another_ref_is_not_trunk(project, trunk, tmp_path):
+    variables = github(tmp_path, "schedule", "refs/heads/main")
+    branch_off(project)
+    assert describe(variables).pull_request == 0
+
+
+def test_commit_that_nothing_names_is_not_trunk_in_ci(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert (describe().pull_request, describe({"CI": "true"}).pull_request) == (None, 0)
+
+
+def test_change_to_a_release_branch_is_not_compared_with_main(project, trunk, tmp_path):
+    project.git("checkout", "--quiet", "-b", "release/1.0", trunk[0])
+    release = project.commit()
+    project.git("checkout", "--quiet", "-b", "fix")
+    project.git("mv", "test_it.py", "checks.py")
+    project.commit()
+    run = describe()
+    assert (run.base, run.renamed_files) == (release, {"test_it.py": "checks.py"})
+    variables = github(tmp_path, "pull_request", "refs/pull/5/merge") | {"GITHUB_BASE_REF": "unfetched"}
+    run = describe(variables)
+    assert (run.base, run.base_branch) == (None, "unfetched")
 
 
 def test_other_ci_systems(project, trunk):

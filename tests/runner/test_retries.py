@@ -5,12 +5,11 @@ import random
 import pytest
 
 from qtest.runner.bisection import Bisection, Erratic
-from tests.runner.project import passing
+from tests.runner.project import FLAKE, passing
 
 STATE = "state = set()\n"
 POLLUTER = "def test_polluter(): state.add('a')\n"
 VICTIM = "def test_victim(): assert 'a' not in state\n"
-FLAKE = "def test_flake(): assert nth_time('flake') > 1\n"
 
 
 def polluters(run):

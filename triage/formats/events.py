@@ -183,8 +183,6 @@ class Concluded(Record, frozen=True):
     """Only tests or coverage failed. pytest exits with 0 then, so that any other status is news."""
 
     tests_failed: bool
-    amended: bool = False
-    """A plugin has merged a status of its own into that of the tests, where it cannot be told apart."""
 
 
 class Objected(Record, frozen=True):

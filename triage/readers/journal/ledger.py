@@ -73,6 +73,7 @@ class Ledger:
         self.running.pop(event.process, None)
         if test in results.tries and not results.repeats and all(map(_is_skip, results.tries[test])):
             del results.tries[test]  # It has got its turn after all.
+            results.held_back.pop(test, None)
         results.add(test, event.result)
         if event.result.outcome.failing:
             self.failed_in.setdefault(test, event.process)

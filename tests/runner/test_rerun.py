@@ -1,0 +1,34 @@
+"""``qtest rerun`` repeats what blocks a run, as that run did it."""
+
+import shutil
+
+from qtest.runner.command import Command
+from tests.runner.project import FLAKE, Judged, Project, passing
+
+
+def test_only_blocking_failures_run_again_with_their_seeds_and_options_on_another_host(project, tmp_path):
+    project.write("def pytest_addoption(parser): parser.addoption('--data')", "conftest.py")
+    project.write("import no_such_module" + passing(2), "tests/test_import.py")
+    body = "assert 0, (request.config.option.data, request.config.option.qtest_seed, hash('a'))"
+    project.write(f"{FLAKE}{passing(1)}def test_bad(request): {body}", "tests/test_it.py")
+    options = ("--data", "tests", "--qtest-tier=nightly")
+    first = project.run(*options, paths=["tests"], retries=1, PYTHONHASHSEED="5")
+    assert first.verdicts == {"tests/test_import.py": "new", "test_flake": "flaky", "test_bad": "new"}
+
+    here = Project(tmp_path / "here")
+    shutil.copytree(project.root, here.root, dirs_exist_ok=True, ignore=shutil.ignore_patterns("__pycache__"))
+    here.write(passing(2), "tests/test_import.py")
+    again = Judged(here.qtest("rerun", first.folder, "--retries=0", "--format=json"))
+    assert (again.code, again.report["tests"]["total"], again.passed) == (1, 3, 2)
+    assert again.failures["test_bad"]["headline"] == first.failures["test_bad"]["headline"]
+
+
+def test_run_without_a_blocking_test_is_not_run_again(project):
+    (project.root / "green.xml").write_text('<testsuite><testcase classname="a" name="b"/></testsuite>')
+    done = project.qtest("rerun", "green.xml")
+    assert (done.returncode, done.stderr) == (0, "green.xml has no blocking test to run again.\n")
+
+
+def test_command_is_read_back():
+    command = Command("7", ("-o", "a=b c"), "inner")
+    assert (Command.read(command.words), Command.read(("cargo", "test", "{name}"))) == (command, Command())

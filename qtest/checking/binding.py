@@ -18,8 +18,9 @@ import torch
 from qtest.catalog.operators import all_operators
 from qtest.checking.moves import move_case
 from qtest.checking.packed import packed_arguments, recurrent_arguments
+from qtest.checking.torchao_layers import torchao_case
 from qtest.graph.calls import Call
-from qtest.operators import Arguments, Case, Operator, Quantized, Tensor
+from qtest.operators import Arguments, Case, Operator, Quantized, Source, Tensor
 from qtest.operators.draw import Setting
 from qtest.operators.execution import describe
 
@@ -56,13 +57,13 @@ class Records:
 
     def bind(self, call: Call) -> Bound | None:
         """The case that the call is, or None if no record has one like it. It must come before the call."""
-        if not call.is_dispatched:
-            return _bind_torchao(call)
+        if call.takes_torchao:
+            return _bound(*case) if (case := torchao_case(call)) else None
         if recurrent := recurrent_arguments(call):
             return _bound(self._by_name[recurrent[0]], recurrent[1])
         for pattern in () if call.function.is_view else self._by_overload[call.name]:
             if (given := pattern.match(call)) is not None:
-                return _bound(pattern.operator, given, pattern.returned)
+                return _bound(pattern.operator, given, returned=pattern.returned)
         return _bound(*move) if (move := move_case(call)) else None
 
 
@@ -72,22 +73,23 @@ def _catalog() -> tuple[dict[str, Operator], list["_Pattern"]]:
     return {each.name: each for each in operators}, list(filter(None, map(_Pattern.of, operators)))
 
 
-def _bound(operator: Operator, given: dict[str, Any], returned: Sequence[str] = ()) -> Bound:
-    arguments = {name: as_argument(value) for name, value in given.items()}
-    return Bound(operator, _case(operator, arguments), given, returned)
-
-
-def _case(operator: Operator, arguments: Arguments) -> Case:
+def _bound(
+    operator: Operator, given: dict[str, Any], options: Arguments | None = None, returned: Sequence[str] = ()
+) -> Bound:
+    arguments = {name: _as_argument(value) for name, value in given.items()}
     dtypes = (each.dtype for each in arguments.values() if isinstance(each, Quantized))
-    return Case(operator.name, "a model's call", arguments, Setting(next(dtypes, operator.dtypes[0])))
+    setting = Setting(next(dtypes, operator.dtypes[0]))
+    return Bound(
+        operator, Case(operator.name, "a model's call", arguments, setting, options or {}), given, returned
+    )
 
 
-def as_argument(value: Any) -> Any:
+def _as_argument(value: Any) -> Any:
     """A description that owns its values, with integers wide enough for a reference's arithmetic."""
     if isinstance(value, list | tuple):
-        return [as_argument(each) for each in value]
+        return [_as_argument(each) for each in value]
     if not isinstance(value, torch.Tensor):
-        return describe(value)
+        return value if isinstance(value, Tensor | Source) else describe(value)
     tensor: Tensor = describe(value)
     is_byte = tensor.values.dtype in (np.uint8, np.int8) and (value.is_quantized or value.ndim != 2)
     values = tensor.values.astype(np.int32 if is_byte else tensor.values.dtype, order="C")
@@ -200,7 +202,3 @@ def _evaluates_to(expression: ast.expr, actual: Any, given: dict[str, Any]) -> b
         return _same(actual, eval(ast.unparse(expression), {"torch": torch}, given))
     except NameError:  # It uses an argument that the call has no place for.
         return False
-
-
-def _bind_torchao(call: Call) -> Bound | None:
-    return None

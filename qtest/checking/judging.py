@@ -11,9 +11,9 @@ from torch.utils._pytree import tree_map_only
 
 from qtest.checking.binding import Bound, Records
 from qtest.checking.findings import finding, pass_defect_raising, write_script
-from qtest.checking.position import Position
+from qtest.checking.position import Position, ending
 from qtest.checking.result import Finding
-from qtest.defects import Limit, Mutates, Wrong, isolated
+from qtest.defects import Crashed, Limit, Mutates, Wrong, isolated
 from qtest.defects.symptoms import Failure
 from qtest.graph.calls import Call, Dispatching, tensors_in
 from qtest.operators import Close, Quantized, Refused, Rounded, Tensor
@@ -65,8 +65,7 @@ class Judge:
         self.refusal = None
         self._report_overwritten(call)
         if not call.is_quantized or call.operator.startswith(_COMPUTING_NOTHING):
-            with self.position.inside(call):
-                return call.run()
+            return self.position.run(call)
         bound, expected = self._expectation(call)
         if bound is None and (key := _composite_key(call)):
             return self._run_parts(call, key)
@@ -87,8 +86,7 @@ class Judge:
             copied = tree_map_only(torch.Tensor, torch.clone, (call.args, call.kwargs))
             call.args, call.kwargs = copied
         if call.layer not in self._faulty_layers:
-            with self.position.inside(call):
-                return call.run()
+            return self.position.run(call)
         counts = self.checked, self.unchecked.copy()
         try:
             return self.run(call)
@@ -117,10 +115,12 @@ class Judge:
             return call.function._op_dk(key, *call.args, **call.kwargs)
 
     def _run_kernel(self, call: Call) -> Any:
-        with self.position.inside(call):
-            if call.name in self._crashing:
-                isolated(lambda: bool(call.run() is None))
-            return call.run()
+        if call.name in self._crashing:
+            try:
+                isolated(lambda: self.position.run(call) is None)
+            except Crashed as crash:
+                raise Crashed(ending(crash)) from None
+        return self.position.run(call)
 
     def _judge(self, call: Call, bound: Bound, expected: Any, result: Any) -> None:
         got = bound.described(result)
@@ -157,9 +157,8 @@ class Judge:
             self._report(call, bound, Fault(bound.case, failure))
         substitute = _as_tensors(expected[0] if bound and bound.returned else expected)
         if substitute is None:
-            if bound is None:
-                cause = pass_defect_raising(failure)
-                self.refusal = finding(call.layer, call.name, failure.kind.label, failure.message, cause)
+            cause = pass_defect_raising(failure)
+            self.refusal = finding(call.layer, call.name, failure.kind.label, failure.message, cause)
             raise error
         self.has_stood_in = True
         return substitute
@@ -184,7 +183,12 @@ def _composite_key(call: Call) -> Any:
     def has_kernel(key: str) -> bool:
         return bool(torch._C._dispatch_has_kernel_for_dispatch_key(call.name, key))
 
-    if not call.name.startswith("aten::") or has_kernel("QuantizedCPU") or has_kernel("CPU"):
+    if (
+        not call.name.startswith("aten::")
+        or call.takes_torchao
+        or has_kernel("QuantizedCPU")
+        or has_kernel("CPU")
+    ):
         return None
     return next((torch._C._dispatch_key_parse(key) for key in _MADE_OF_OTHERS if has_kernel(key)), None)
 

@@ -12,7 +12,7 @@ _GEOMETRY = ("stride", "padding", "output_padding", "dilation")
 
 
 def packed_arguments(operator: Operator, packed: Any) -> dict[str, Any]:
-    if isinstance(packed, torch.Tensor):
+    if operator.name.startswith("onednn::"):
         return {
             "weight": packed.to_dense().t().contiguous() if "linear" in operator.name else packed.to_dense()
         }

@@ -93,7 +93,7 @@ def _followed_by(step: Step, chain: list[Step], pair: Pair) -> Step:
 
 
 _ANY = ("eager", "fx", "script", "pt2e")
-_PREDICTIONS = (
+PREDICTIONS = (
     _Prediction("fx_add_alpha", ("fx",), _with_arguments("add", alpha=1)),
     _Prediction(
         "instance_norm_drops_running_stats", _ANY, _with_arguments("instance_norm", use_input_stats=True)
@@ -124,7 +124,7 @@ def pass_finding(pair: Pair, name: str, quantized: nn.Module) -> Finding:
 
 
 def _predicting(pair: Pair, flows: set[str]) -> Defect | None:
-    for prediction in _PREDICTIONS:
+    for prediction in PREDICTIONS:
         changed = [prediction.change(step, pair) for step in pair.partner]
         if any(changed) and not flows.isdisjoint(prediction.flows):
             predicted = replace(

@@ -3,11 +3,9 @@
 import json
 import mmap
 import signal
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from qtest.defects.isolation import PATIENCE_SECONDS
+from qtest.defects.isolation import PATIENCE_SECONDS, Crashed
 from qtest.graph.calls import Call
 
 _LONGEST_NAME = 500
@@ -21,17 +19,20 @@ class Place(NamedTuple):
     inside: bool
 
 
+def ending(crash: Crashed) -> str:
+    return "hang" if str(crash) == signal.SIGALRM.name else str(crash)
+
+
 class Position:
     def __init__(self) -> None:
         self._memory = mmap.mmap(-1, 32 * _LONGEST_NAME)
 
-    @contextmanager
-    def inside(self, call: Call) -> Iterator[None]:
+    def run(self, call: Call) -> Any:
         """A kernel that hangs ends the process, which the parent then takes for a crash."""
         self._write(call, inside=True)
         signal.alarm(PATIENCE_SECONDS)
         try:
-            yield
+            return call.run()
         finally:
             signal.alarm(0)
             self._write(call, inside=False)

@@ -158,7 +158,10 @@ class _Alone:
     def _input_grid(self, number: int, real: torch.Tensor) -> Grid | None:
         if not self.pair.layer.is_dynamic:
             return self._pairing.actual.grids.get(number)
-        is_reduced = self.pair.layer.steps[-1].call.named().get("reduce_range")
+        call = self.pair.layer.steps[-1].call
+        if call.takes_torchao:  # Its grids are by row, which one outlier does not spoil.
+            return None
+        is_reduced = call.named().get("reduce_range")
         return dynamic_grid(real, 127 if is_reduced and torch.backends.quantized.engine != "qnnpack" else 255)
 
     def _error_of(self, steps: Sequence[Step], given: dict[int, torch.Tensor]) -> float:

@@ -13,7 +13,7 @@ from qtest.checking.comparison import Comparison
 from qtest.checking.findings import finding
 from qtest.checking.inputs import Subject, to_evaluation
 from qtest.checking.judging import Judge
-from qtest.checking.position import Position
+from qtest.checking.position import Position, ending
 from qtest.checking.result import Finding, Result, UsageError
 from qtest.defects import Crashed, Crashes, Raises, isolated
 from qtest.graph.calls import Batch, Call, watch
@@ -37,7 +37,7 @@ def supervise(subject: Subject, progress: Progress = lambda text: None) -> Resul
             if (place := position.last()) is None:
                 raise UsageError(f"the process ended with {crash} before the quantized model ran") from None
             is_new = place.inside and place.operator not in crashes
-            message = _ending(crash) if place.inside else f"{_ending(crash)} after this call had returned"
+            message = ending(crash) if place.inside else f"{ending(crash)} after this call had returned"
             crashes[place.operator] = finding(place.layer, place.operator, Crashes.label, message)
             if is_new:
                 continue
@@ -46,10 +46,6 @@ def supervise(subject: Subject, progress: Progress = lambda text: None) -> Resul
         repeated = {each.op for each in result.findings if each.kind == Crashes.label}
         once = [each for each in crashes.values() if each.op not in repeated]
         return replace(result, findings=[*result.findings, *once])
-
-
-def _ending(crash: Crashed) -> str:
-    return "hang" if str(crash) == signal.SIGALRM.name else str(crash)
 
 
 def _examine(subject: Subject, judge: Judge, progress: Progress) -> Result:
@@ -98,7 +94,7 @@ def _run_judged(subject: Subject, batch: Batch, judge: Judge, progress: Progress
 
 def _stop(error: Exception, judge: Judge, number: int, is_float_right: bool) -> Finding:
     """The finding for an error that ended a batch. Without a float model, the batch may be to blame."""
-    message, place = f"{type(error).__name__}: {error}", judge.position.last()
+    message, place = f"{type(error).__name__}: {error}".strip(), judge.position.last()
     lacks_kernel = isinstance(error, Crashed) or "Could not run" in message
     if judge.refusal and (is_float_right or lacks_kernel):
         return judge.refusal

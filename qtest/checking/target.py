@@ -5,6 +5,7 @@ import importlib.util
 import os
 import sys
 import traceback
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import replace
@@ -58,6 +59,7 @@ def check_on(backend: Backend, function: Callable[[], Any], flow: str | None, pr
         with backend.activated():
             progress("building the model")
             torch.manual_seed(0)
+            warnings.filterwarnings("ignore", "(?s).*deprecated", module="torch")  # Of all of torch.ao.
             with _users_code(title):
                 returned = function()
             return replace(supervise(_subject(returned, flow, title), progress), backend=backend.name)

@@ -92,12 +92,16 @@ class Call:
     @property
     def name(self) -> str:
         """With namespace and overload, as operator records have it."""
-        return str(self.function.name()) if self.is_dispatched else f"torch::{self.function.__name__}"
+        return str(self.function.name()) if self.is_dispatched else f"aten::{self.function.__name__}"
 
     @property
     def operator(self) -> str:
         """The name without namespace and overload."""
         return self.name.partition("::")[2].partition(".")[0]
+
+    @property
+    def takes_torchao(self) -> bool:
+        return any(map(is_torchao, tensors_in([self.args, self.kwargs])))
 
     @property
     def is_quantized(self) -> bool:

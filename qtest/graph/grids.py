@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from qtest.graph.calls import Call
+from qtest.graph.calls import Call, is_torchao, tensors_in
 
 _STORAGE = {torch.quint8: torch.uint8, torch.qint8: torch.int8, torch.qint32: torch.int32}
 _CONVERSIONS = re.compile(r"(de)?quantize($|_per_|_affine)|_?fake_quant|fused_moving_avg_obs_fake_quant")
@@ -83,6 +83,36 @@ def result_grid(call: Call, result: torch.Tensor) -> Grid | None:
         return None
     zero_point = 0 if zero_point is None else zero_point
     return Grid(_along(scale, axis, result), _along(zero_point, axis, result), *map(int, limits))
+
+
+def torchao_grid(weight: Any) -> Grid | None:
+    """Of an integer weight of torchao's, unless the layer also scales or clips its input."""
+    changes_input = any(
+        getattr(weight, name, None) is not None for name in ("act_pre_scale", "act_quant_scale")
+    )
+    if changes_input or type(weight).__name__ not in ("Int8Tensor", "IntxUnpackedToInt8Tensor"):
+        return None
+
+    def spread(values: torch.Tensor) -> torch.Tensor:
+        values = values.reshape(
+            [whole // size for whole, size in zip(weight.shape, weight.block_size, strict=True)]
+        )
+        for dim, size in enumerate(weight.block_size):
+            values = values.repeat_interleave(size, dim) if size < weight.shape[dim] else values
+        return values.float()
+
+    zero_point = torch.zeros(()) if weight.zero_point is None else spread(weight.zero_point)
+    return Grid(spread(weight.scale), zero_point, int(weight.qdata.min()), int(weight.qdata.max()))
+
+
+def rounds_its_input(call: Call) -> bool:
+    """Whether the call fits a grid to its float input."""
+    weights = filter(is_torchao, tensors_in([call.args, call.kwargs]))
+    return call.operator.endswith("_dynamic") or any(
+        getattr(weight, name, None)
+        for weight in weights
+        for name in ("act_quant_kwargs", "activation_quantization")
+    )
 
 
 def dynamic_grid(real: torch.Tensor, highest: int) -> Grid:

@@ -87,6 +87,9 @@ def _is_layer_class(package: str, name: str) -> bool:
 
 
 def _node_name(module: fx.GraphModule, node: fx.Node) -> str:
+    readers = [each for each in node.users if each.op != "output"]
+    if readers and re.match(r"(de)?quantize|choose_qparams", node.name) and node.op != "call_module":
+        return _node_name(module, readers[0])  # A pass has put it there for that layer.
     if stack := node.meta.get("nn_module_stack"):
         path, kind = list(stack.values())[-1]
         qualified = kind if isinstance(kind, str) else f"{kind.__module__}.{kind.__name__}"

@@ -10,7 +10,15 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map
 
 from qtest.graph.calls import is_torchao
-from qtest.graph.grids import Grid, dynamic_grid, grid_of, is_conversion, unpacked
+from qtest.graph.grids import (
+    Grid,
+    dynamic_grid,
+    grid_of,
+    is_conversion,
+    rounds_its_input,
+    torchao_grid,
+    unpacked,
+)
 from qtest.graph.kinds import PRODUCTS, is_move
 from qtest.graph.tape import Step, Tape
 
@@ -92,7 +100,7 @@ class Layer:
     @property
     def is_dynamic(self) -> bool:
         """Whether it rounds its own input, to the range that it finds."""
-        return any(step.call.operator.endswith("_dynamic") for step in self.steps)
+        return any(rounds_its_input(step.call) for step in self.steps)
 
     @property
     def rounds_once(self) -> bool:
@@ -120,7 +128,7 @@ class Layer:
 
 
 def _real(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.dequantize() if tensor.is_quantized else tensor
+    return tensor.dequantize().float() if tensor.is_quantized or is_torchao(tensor) else tensor
 
 
 def _rounds(step: Step) -> bool:
@@ -137,7 +145,7 @@ def _stored_weights(step: Step) -> Iterator[tuple[torch.Tensor, Grid | None]]:
             weight, _ = unpacked(value)
             yield weight, grid_of(weight) if weight.is_quantized else _half_grid(weight)
         elif is_torchao(value):
-            yield value, None
+            yield value, torchao_grid(value)
         elif getattr(value, "is_quantized", False) and all(value is not each for each, _ in step.rounded):
             yield value, grid_of(value)
 
@@ -210,7 +218,9 @@ class Pair:
         )
         if self.error <= allowed or not self.layer.is_dynamic:
             return self.error <= allowed
-        return any(self.error <= allowed + 2 * self._input_rounding(highest) for highest in (127, 255))
+        return any(
+            self.error <= allowed + 2 * self._input_rounding(highest) for highest in self._input_levels()
+        )
 
     def rounded_partner(self) -> list[Step]:
         """The partner with the layer's weights in place of its own, wherever rounding explains them."""
@@ -218,9 +228,15 @@ class Pair:
             [_with_weights(step, self) for step in self.partner] if self.layer.weights else list(self.partner)
         )
 
+    def _input_levels(self) -> tuple[int, ...]:
+        """Torch's kernels are simulated as they are. Each of torchao's grids is finer than one of 5 bits."""
+        return (31,) if self.layer.steps[-1].call.takes_torchao else (127, 255)
+
     def _input_rounding(self, highest: int) -> float:
         rounded = {
-            number: dynamic_grid(value, highest).round(value) if value.is_floating_point() else value
+            number: dynamic_grid(value, highest).round(value).to(value.dtype)
+            if value.is_floating_point()
+            else value
             for number, value in self.fed.items()
         }
         return largest(difference(self.wanted, self._result(self.rounded_partner(), rounded)))

@@ -28,7 +28,8 @@ class Value:
 class Step:
     """A call that reads the values `inputs` and makes the values `outputs`.
 
-    `rounded` holds its weights that were dequantized on the way, each with its grid if that is known.
+    `rounded` holds its weights that were dequantized on the way, each with its grid if that is known and
+    was kept to.
     `after_escape` says that real values had left torch before, so that its constants may depend on them.
     `random_state` is the generator's before the call, if it drew from it.
     """
@@ -248,7 +249,10 @@ class _Recorder:
         if is_conversion(call) or from_rounded or any(map(is_torchao, given)):
             for tensor in made:
                 if not any(tensor is each for each in given):
-                    self._rounded[id(tensor)] = tensor, result_grid(call, tensor)
+                    self._rounded[id(tensor)] = (
+                        tensor,
+                        result_grid(call, tensor) if call.meant is None else None,
+                    )
 
 
 _WEIGHT_CODES = (torch.int8, torch.uint8, torch.float8_e4m3fn, torch.float8_e5m2)

@@ -1,0 +1,68 @@
+"""Models and batches as users have them."""
+
+import subprocess
+import sys
+from collections import UserDict
+from dataclasses import dataclass
+
+import pytest
+import torch
+from torch import nn
+from torch.ao import quantization as tq
+
+import qtest
+from tests.check.models import perceptron
+
+
+@dataclass
+class Output:
+    scores: torch.Tensor
+    extras: dict
+
+
+class Encoder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table, self.drop, self.head = nn.Embedding(30, 16), nn.Dropout(0.5), nn.Linear(16, 4)
+
+    def forward(self, ids, mask=None):
+        scores = self.head(self.drop(self.table(ids)))
+        if mask is not None:
+            scores = scores.masked_fill(mask[..., None] == 0, -torch.inf)
+        return Output(scores, {"best": scores.argmax(-1), "name": "encoder"})
+
+
+def test_every_form_of_batch_is_taken_and_the_models_are_left_alone():
+    model, ids, mask = Encoder(), torch.randint(30, (2, 6)), torch.tensor([[1] * 6, [1] * 3 + [0] * 3])
+    batches = [ids, (ids, mask), [ids], {"ids": ids}, UserDict(mask=mask, ids=ids)]
+    result = qtest.check(tq.quantize_dynamic(model), batches, model)
+    assert (result.status, result.checked, [each.layer for each in result.layers]) == ("pass", 5, ["head"])
+    assert 30 < result.sqnr < 60
+    assert model.training
+
+
+@pytest.mark.parametrize(
+    "change, message",
+    [
+        ({"batches": torch.ones(2, 16)}, r"list of batches, not a Tensor: put a single batch in \[ \]"),
+        ({"batches": []}, "there are no batches"),
+        ({"batches": ["text"]}, "batch 1 must be a tensor, a tuple of arguments or a dict"),
+        ({"batches": [torch.ones(2, 5)]}, "the float model fails on batch 1: RuntimeError: mat1 and mat2"),
+        ({"batches": [torch.ones(2, 5)], "float_model": None}, "the quantized model fails on batch 1 at 0: "),
+        ({"batches": [{"y": 1}], "float_model": None}, "fails on batch 1: TypeError"),
+        ({"quantized": None}, "the quantized model must be a torch.nn.Module, not None"),
+        ({"float_model": nn.Linear(1, 1, device="meta")}, "the float model is on meta"),
+    ],
+)
+def test_bad_usage_is_refused_by_name(change, message):
+    given = dict(zip(("quantized", "batches", "float_model"), perceptron("eager_dynamic"), strict=True))
+    with pytest.raises(ValueError, match=message):
+        qtest.check(**given | change)
+
+
+def test_check_is_the_function_whatever_came_first_and_costs_no_torch():
+    source = (
+        "import sys, qtest.cli.check, qtest; from qtest import check;"
+        "assert check is qtest.check and check.__name__ == 'check' and 'torch' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", source], check=True)

@@ -1,8 +1,8 @@
 """The share of second faults that are caught in the very samples that a kernel's defect or limit excuses.
 
 Each excuse is met once for each kind of symptom, in the first operator and engine where it shows on this
-CPU. The fault is made in the outcome of the excused samples alone, so no other sample can catch it. One that
-changes nothing is not counted. Faults that get through are listed on standard error.
+CPU. The fault is made in the outcome of the excused samples alone, so no other sample can catch it. One
+that changes nothing, or leaves a right result, is not counted. Those that get through go to standard error.
 """
 
 import pickle
@@ -19,7 +19,7 @@ import torch
 
 from benchmarks.figure import Figure
 from qtest.catalog.operators import all_operators
-from qtest.defects import ENGINES, Crashed, Defect, Limit
+from qtest.defects import ENGINES, Accepts, Crashed, Defect, Limit
 from qtest.defects.symptoms import Failure
 from qtest.operators import Case, Operator, Quantized, Tensor
 from qtest.operators.axes import Axes
@@ -69,8 +69,7 @@ def _in_each_tensor(spoil: Callable[[Tensor], Tensor], value: Any) -> Any:
 
 
 def _in_result(spoil: Callable[[Tensor], Tensor], case: Case, outcome: Outcome) -> Outcome:
-    """What invalid input gives is undefined, so there is nothing to spoil in it."""
-    if case.invalid or not isinstance(outcome, Returned):
+    if not isinstance(outcome, Returned):
         return outcome
     return replace(outcome, result=_in_each_tensor(spoil, outcome.result))
 
@@ -78,7 +77,7 @@ def _in_result(spoil: Callable[[Tensor], Tensor], case: Case, outcome: Outcome) 
 def _other_failure(case: Case, outcome: Outcome) -> Outcome:
     if isinstance(outcome, Raised):
         return Raised("RuntimeError: something else", refused=False)
-    return Crashed("SIGBUS") if case.invalid or isinstance(outcome, Crashed) else outcome
+    return Crashed("SIGKILL") if case.invalid or isinstance(outcome, Crashed) else outcome
 
 
 FAULTS: dict[str, Callable[[Case, Outcome], Outcome]] = {
@@ -115,13 +114,15 @@ def excused_samples(operator: Operator, kernels: Kernels) -> Iterator[Excused]:
 
 
 def is_caught(excused: Excused, fault: Callable[[Case, Outcome], Outcome]) -> bool | None:
-    """None if the fault changes no sample."""
-    spoiled = [
-        (case, wrong) for case, outcome in excused.samples if _differ(wrong := fault(case, outcome), outcome)
-    ]
-    excuses = Excuses(excused.operator)
-    faults = (each for case, outcome in spoiled for each in faults_of(excused.operator, case, outcome))
-    return any(excuses.find(each) is None for each in faults) if spoiled else None
+    """None if the fault makes no sample wrong in a new way. Input that should be refused has no result."""
+    operator, faults = excused.operator, []
+    for case, outcome in excused.samples:
+        if _differ(spoiled := fault(case, outcome), outcome):
+            faults += [
+                each for each in faults_of(operator, case, spoiled) if each.failure.kind is not Accepts
+            ]
+    excuses = Excuses(operator)
+    return any(excuses.find(each) is None for each in faults) if faults else None
 
 
 def _differ(first: Outcome, second: Outcome) -> bool:

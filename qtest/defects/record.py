@@ -2,6 +2,7 @@
 
 import fnmatch
 import inspect
+import platform
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,6 +15,9 @@ from qtest.defects.symptoms import Crashes, Raises, Symptom
 
 Project = Literal["torch", "torchao"]
 OLDEST_RELEASES: dict[Project, str] = {"torch": "2.13", "torchao": "0.18"}
+X86, ARM = "x86.", "Arm."
+"""Values of ``cpu`` for a defect of a whole architecture. Any other text is for readers alone."""
+ARCHITECTURES = {"x86_64": X86, "amd64": X86, "aarch64": ARM, "arm64": ARM}
 
 Replay = Callable[[bool], None] | Callable[[bool, bool], None]
 Symptoms = Symptom | tuple[Symptom, ...]
@@ -78,6 +82,7 @@ class Defect:
     models: tuple[InModels, ...] = ()
     corrupts: bool = False
     needs: str = ""
+    slow: bool = False
 
     def __post_init__(self) -> None:
         for field in ("summary", "backends", "condition", "symptoms"):
@@ -96,6 +101,11 @@ class Defect:
     @property
     def tests_workaround(self) -> bool:
         return self.control_is_workaround or self.replays_workaround
+
+    @property
+    def is_due_on_this_cpu(self) -> bool:
+        """Whether a replay that passes here shows a fix, and not just another kind of CPU."""
+        return self.cpu in ("", ARCHITECTURES.get(platform.machine().lower()))
 
     def concerns(self, operator: str) -> bool:
         return bool(self.operators and self._operator_pattern.match(operator))
@@ -146,6 +156,7 @@ def defect(
     models: InModels | tuple[InModels, ...] = (),
     corrupts: bool = False,
     needs: str = "",
+    slow: bool = False,
 ) -> Callable[[Replay], Defect]:
     """Makes a `Defect` of its replay function, whose name is the id and whose docstring is the summary.
 
@@ -158,7 +169,7 @@ def defect(
 
     The operator suites go by ``operators``, which are shell patterns over record names, and by ``when``,
     which sees each `qtest.operators.Case`. The flows go by ``models``. A defect that ``corrupts`` memory
-    has its cases run in a throwaway child.
+    has its cases run in a throwaway child. A ``slow`` replay, such as one that compiles, is tested nightly.
     """
     owner: Project = project or ("torchao" if needs.startswith("torchao") else "torch")
 
@@ -184,6 +195,7 @@ def defect(
             models=models if isinstance(models, tuple) else (models,),
             corrupts=corrupts,
             needs=needs,
+            slow=slow,
         )
 
     return record

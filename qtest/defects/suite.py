@@ -35,14 +35,18 @@ def replay_test(defects: Sequence[Defect]) -> Callable[..., None]:
 
 
 def _marks(defect: Defect, engine: str) -> list[pytest.MarkDecorator]:
-    names = [engine, "torchao"] if defect.needs.startswith("torchao") else [engine]
-    return [getattr(pytest.mark, name) for name in names if name != ANY_BACKEND]
+    applies = {
+        engine: engine != ANY_BACKEND,
+        "torchao": defect.needs.startswith("torchao"),
+        "nightly": defect.slow,
+    }
+    return [getattr(pytest.mark, name) for name in applies if applies[name]]
 
 
 def check_record(defect: Defect, engine: str) -> None:
     """An expected failure while the defect is there, and a pass, with a warning, once it is gone."""
     __tracebackhide__ = True
-    qtest.label(op=defect.op, backend=engine)
+    qtest.label(backend=engine)
     finding = replay(defect, engine)
     if finding.status is Status.UNAVAILABLE:
         pytest.skip(finding.detail)
@@ -50,7 +54,7 @@ def check_record(defect: Defect, engine: str) -> None:
         raise AssertionError(f"{defect.id} on {engine} is not as recorded: {finding.detail}")
     version = installed_release(defect)
     if finding.status is Status.ABSENT:
-        if defect.is_in_release(version) and not defect.cpu:
+        if defect.is_in_release(version) and defect.is_due_on_this_cpu:
             warnings.warn(
                 FixedDefect(f"{defect.project} {version} has fixed {defect.id} on {engine}"), stacklevel=1
             )

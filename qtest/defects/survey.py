@@ -28,7 +28,8 @@ class Survey:
         version = installed_release(self.defect)
         if self.defect.starts_after(version):
             return "not in this release"
-        return "not on this CPU" if self.defect.cpu and self.defect.is_in_release(version) else "fixed"
+        is_absent_by_cpu = self.defect.is_in_release(version) and not self.defect.is_due_on_this_cpu
+        return "not on this CPU" if is_absent_by_cpu else "fixed"
 
     def _with(self, status: Status) -> list[str]:
         return [backend for backend, finding in self.findings.items() if finding.status is status]

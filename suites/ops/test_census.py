@@ -6,10 +6,13 @@ from pathlib import Path
 from qtest import instantiate_backend_tests
 from qtest.catalog.operators import all_operators, families
 from qtest.defects import ENGINES
+from qtest.generation.backends import REGISTRY
 from qtest.operators.census import NAMESPACES, listed, reached
 
 # The other engines have no float16 packing. An operator with a record says such things in `backends`.
 PACKED_BY_FBGEMM_ALONE = {"quantized::linear_prepack_fp16", "quantized::make_quantized_cell_params_fp16"}
+# These call FBGEMM on every engine, which refuses or crashes on Arm.
+NEEDING_X86 = {"quantized::make_quantized_cell_params", "quantized::linear_dynamic_fp16_unpacked_weight"}
 
 
 @instantiate_backend_tests(only_for=ENGINES)
@@ -19,6 +22,8 @@ class TestCensus:
         absent = {operator.name for operator in operators if not operator.is_on(backend.engine)}
         if backend.engine not in ("x86", "fbgemm"):
             absent |= PACKED_BY_FBGEMM_ALONE
+        if REGISTRY.all()["fbgemm"].missing():
+            absent |= NEEDING_X86
         everything = {name for namespace in NAMESPACES for name in listed(namespace)}
         unchecked = sorted(everything - absent - reached(operators).keys())
         assert not unchecked, f"no record calls these and gets the right result: {', '.join(unchecked)}"

@@ -137,7 +137,7 @@ def search_reference(row: Tensor, count: int, nbins: int, ratio: float, bits: in
 
     def expect(got: list[Tensor]) -> list[Close]:
         low, high = searched_ranges(rows, got[1].real, got[0].real, bits, nbins, ratio)
-        return [Close(end, float32_error(np.ptp(rows), nbins)) for end in (high, low)]
+        return [Close(end.reshape(1), float32_error(np.ptp(rows), nbins)) for end in (high, low)]
 
     return Depending(expect)
 

@@ -10,6 +10,7 @@ import numpy as np
 from qtest.catalog.operators.builders.common import call_of, resized
 from qtest.catalog.operators.builders.layers import LINEAR
 from qtest.catalog.operators.builders.packed import FBGEMM, LIMITS
+from qtest.defects import Limit, Raises
 from qtest.operators import Arguments, Array, Close, Draw, Operator, Tensor
 from qtest.operators.draw import QPARAMS, SHAPES
 from qtest.reference import recurrent
@@ -240,6 +241,7 @@ OPERATORS = [
         name="quantized::make_quantized_cell_params",
         prepare=LEGACY_PARAMS,
         sample=_legacy_sample,
+        limits=[*LIMITS, Limit("FBGEMM's integer kernels need an x86 CPU.", Raises("unknown architec"))],
         variants=[{"layers": 1}, {"bidirectional": False}, {"inputs": 35, "layers": 1}],
     ),
 ]

@@ -83,13 +83,13 @@ def qnnpack_rejects_scalar_tensor(trigger: bool) -> None:
     op="quantized::hardswish, aten::hardsigmoid, quantized::softmax",
     backends=("qnnpack",),
     condition="The batch is empty; for softmax, the dimension that it normalizes.",
-    symptom=Crashes("SIGFPE"),
+    symptom=(Crashes("SIGFPE"), Raises("failed to create QNNPACK (Hardswish|Hardsigmoid|Softmax) operator")),
     workaround="Dequantize an empty batch, and use the float operator.",
     operators=("quantized::hardswish", "aten::hardsigmoid*", "quantized::softmax"),
     when=lambda case: is_quint8(case) and case["x"].shape[case.get("dim", 0) :][:1] == (0,),
 )
 def qnnpack_empty_batch(trigger: bool, workaround: bool = False) -> None:
-    """hardswish, hardsigmoid and softmax divide by the size of an empty dimension."""
+    """hardswish, hardsigmoid and softmax divide by an empty dimension: x86 crashes, and Arm raises."""
     x = quint8(torch.ones(0 if trigger else 1, 2))
     result = torch.nn.functional.hardswish(x.dequantize()) if workaround else quantized.hardswish(x, 0.1, 0)
     assert_equal(result.shape, x.shape)

@@ -11,7 +11,7 @@ from qtest.catalog.defects.kernels.predictions import (
     unchecked_where,
     wrapping_on_one_side,
 )
-from qtest.defects import ENGINES, Raises, Severity, Wrong, defect
+from qtest.defects import ENGINES, X86, Raises, Severity, Wrong, defect
 from qtest.defects.tensors import assert_holds, qint8, qint32, quantized, quint8
 from qtest.operators import ROUNDING, Case, Rounded
 
@@ -25,6 +25,7 @@ MUL = ("quantized::mul", "quantized::mul_relu", "quantized::mul*[._]out", "quant
     backends=ENGINES,
     condition="A sum lies exactly between two steps, and the output's zero point is odd.",
     symptom=Wrong("rounded both ways", steps=1),
+    cpu=X86,
     severity=Severity.LIMIT,
     fixed_in="2.14",
     operators=ADD,
@@ -129,6 +130,7 @@ def add_scalar_relu_tensor_skips_relu(trigger: bool) -> None:
         "or as far below zero and the zero point is negative."
     ),
     symptom=Wrong(amend=wrapping_on_one_side),
+    cpu=X86,
     workaround="Use an output scale that fits the results.",
     operators=(*ADD, *ACTIVATIONS, "quantized::*_norm*", "aten::quantized_batch_norm", "quantized::cat*"),
     when=overflows,

@@ -265,7 +265,7 @@ def fbgemm_direct_conv_unpack(trigger: bool) -> None:
         Wrong("off by", unpredictable="The result is uninitialized memory."),
         Crashes("SIGABRT|SIGSEGV"),
     ),
-    workaround="Use another engine.",
+    workaround="Use the onednn engine, if your build has it.",
     operators=tuple(pattern.replace("?", "3") for pattern in TRANSPOSED),
     when=lambda case: (
         not case.invalid and case["x"].shape[2] * case["weight"].shape[2] + case["padding"][0] > 1
@@ -275,7 +275,7 @@ def fbgemm_direct_conv_unpack(trigger: bool) -> None:
 )
 def qnnpack_conv_transpose3d(trigger: bool, workaround: bool = False) -> None:
     """conv_transpose3d computes one depth slice, and leaves the others unwritten."""
-    others = set(torch.backends.quantized.supported_engines) & {"fbgemm", "onednn"}
+    others = set(torch.backends.quantized.supported_engines) & {"onednn"}
     for engine in others if workaround else ["qnnpack"]:
         torch.backends.quantized.engine = engine
         weight, ones, zeros = counting(1, 1, 2 if trigger else 1, 2, 2) + 1, [1] * 3, [0] * 3

@@ -9,7 +9,7 @@ from qtest.catalog.defects.kernels.predictions import (
     is_strided,
     unchecked_where,
 )
-from qtest.defects import ENGINES, Accepts, Wrong, defect, must_refuse
+from qtest.defects import ENGINES, X86, Accepts, Wrong, defect, must_refuse
 from qtest.defects.tensors import assert_holds, quantized
 from qtest.operators import Case, Depending
 
@@ -105,6 +105,7 @@ def _arbitrary_outside_range(expected: Depending, case: Case) -> Depending:
     backends=ENGINES,
     condition="A value lies outside the range given for its row.",
     symptom=Wrong(amend=_arbitrary_outside_range),
+    cpu=X86,
     workaround="Clamp the rows first.",
     control_is_workaround=True,
     operators=("quantized::embedding_bag_byte_prepack_with_rowwise_min_max",),
@@ -112,8 +113,8 @@ def _arbitrary_outside_range(expected: Depending, case: Case) -> Depending:
 )
 def embedding_prepack_wraps(trigger: bool) -> None:
     """Packing with given ranges wraps around where the 4-bit and 2-bit kernels saturate."""
-    row, bounds = torch.tensor([[300.0 if trigger else 255.0]]), torch.tensor([[0.0, 255.0]])
-    assert_holds(quantized.embedding_bag_byte_prepack_with_rowwise_min_max(row, bounds)[:, 0], [255])
+    row, bounds = torch.tensor([[0.0, 300.0 if trigger else 255.0]]), torch.tensor([[0.0, 255.0]])
+    assert_holds(quantized.embedding_bag_byte_prepack_with_rowwise_min_max(row, bounds)[:, :2], [0, 255])
 
 
 @defect(

@@ -11,7 +11,7 @@ from qtest.catalog.defects.kernels.predictions import (
 )
 from qtest.catalog.operators import fused_fake_quantize
 from qtest.catalog.operators.fake_quantize import learnable_reference, shaped
-from qtest.defects import ENGINES, Raises, Severity, Wrong, defect
+from qtest.defects import ENGINES, X86, Raises, Severity, Wrong, defect
 from qtest.defects.tensors import assert_equal, assert_holds
 from qtest.operators import Case, Close, Depending, Tensor
 from qtest.operators.layouts import read_as_dense, written_as_dense
@@ -29,6 +29,7 @@ def _huge_as_lowest(case: Case) -> dict[str, Tensor]:
     backends=ENGINES,
     condition="A value is more than 2**63 steps above zero, or infinite.",
     symptom=Wrong(as_if=_huge_as_lowest),
+    cpu=X86,
     workaround="Clamp the input first.",
     control_is_workaround=True,
     operators=("aten::fake_quantize_per_channel_affine*",),

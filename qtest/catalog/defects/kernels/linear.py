@@ -15,7 +15,7 @@ from qtest.catalog.defects.kernels.predictions import (
     with_earlier_activation,
 )
 from qtest.catalog.defects.kernels.saturation import pair_may_overflow, within_saturation
-from qtest.defects import ENGINES, Accepts, Crashes, Mutates, Severity, Wrong, defect, must_refuse
+from qtest.defects import ENGINES, X86, Accepts, Crashes, Mutates, Severity, Wrong, defect, must_refuse
 from qtest.defects.tensors import assert_equal, assert_holds, must_keep, qint8, quantized, quint8
 from qtest.operators import Arguments, Case, Rounded
 from qtest.operators.layouts import read_as_dense
@@ -83,7 +83,7 @@ def onednn_strided_bias(trigger: bool) -> None:
     """A packed linear layer reads a strided bias as if it were dense."""
     bias = torch.arange(4.0)[::2]
     packed = quantized.linear_prepack(qint8([[1], [1]]), bias if trigger else bias.contiguous())
-    assert_holds(quantized.linear(quint8([[0]]), packed, 1.0, 0), [0, 2])
+    assert_holds(quantized.linear(quint8([[0]], 1 / 64), packed, 1.0, 0), [0, 2])
 
 
 def is_empty_above_two_dimensions(case: Case) -> bool:
@@ -148,6 +148,7 @@ def follows_another_fusion(case: Case) -> bool:
     condition="One packed weight is used, with the same quantization parameters, by linear operators "
     "that fuse different activations.",
     symptom=Wrong(as_if=lambda case: case.earlier.arguments, amend=with_earlier_activation),
+    cpu=X86,
     workaround="Give each operator its own packed weight.",
     operators=("*quantized::linear", "quantized::linear_*relu", "quantized::linear_tanh"),
     when=follows_another_fusion,
@@ -155,7 +156,7 @@ def follows_another_fusion(case: Case) -> bool:
 def onednn_linear_stale_activation(trigger: bool, workaround: bool = False) -> None:
     """A packed linear weight keeps the activation of its first call."""
     packed, spare = (quantized.linear_prepack(qint8([[-1]]), None) for _ in range(2))
-    x = quint8([[5]])
+    x = quint8([[80]], 1 / 16)
     (quantized.linear if trigger else quantized.linear_relu)(x, spare if workaround else packed, 1.0, 10)
     assert_holds(quantized.linear_relu(x, packed, 1.0, 10), [10])
 
@@ -165,6 +166,7 @@ def onednn_linear_stale_activation(trigger: bool, workaround: bool = False) -> N
     backends=("onednn",),
     condition="The packed weight has been used by a static linear operator before.",
     symptom=Crashes("SIGSEGV"),
+    cpu=X86,
     workaround="Give each operator its own packed weight.",
     operators=("*quantized::linear*_dynamic",),
     when=lambda case: case.earlier and case.earlier.is_sibling,
@@ -182,6 +184,7 @@ def onednn_dynamic_after_static(trigger: bool, workaround: bool = False) -> None
     backends=("x86", "fbgemm", "qnnpack"),
     condition="The result is more than 2^31 output steps from zero, in a linear or convolution layer.",
     symptom=Wrong(amend=beyond_32_bits),
+    cpu=X86,
     workaround="Calibrate the output scale on data like the real input.",
     control_is_workaround=True,
     operators=WEIGHTED,
@@ -206,8 +209,7 @@ def fp16_prepack_clamps_its_input(trigger: bool, workaround: bool = False) -> No
     """Packing a weight as float16 saturates the caller's float32 tensor in place."""
     weight = torch.tensor([[1e6 if trigger else 1e3]])
     with must_keep(weight):
-        given = weight.clone() if workaround else weight
-        quantized.linear_dynamic_fp16_unpacked_weight(torch.ones(1, 1), given, None)
+        torch.ops._quantized.wrapped_fbgemm_pack_gemm_matrix_fp16(weight.clone() if workaround else weight)
 
 
 def _sparse_dynamic(bias: torch.Tensor) -> torch.Tensor:
@@ -237,6 +239,7 @@ def sparse_linear_strided_bias(trigger: bool) -> None:
     backends=("qnnpack",),
     condition="The bias starts at an address that is not a multiple of 16, as a slice may.",
     symptom=Crashes("SIGSEGV"),
+    cpu=X86,
     workaround="Pack `bias.clone()`.",
     control_is_workaround=True,
     operators=("sparse::qlinear_dynamic",),

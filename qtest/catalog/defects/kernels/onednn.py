@@ -276,7 +276,7 @@ def onednn_op_overflow(trigger: bool) -> None:
     """Batch normalization or, on other CPUs, arithmetic saturates a huge result at the low end."""
     scale, ones = 1e-10 if trigger else 1e-3, torch.ones(19, dtype=torch.uint8)
     assert_holds(_batch_norm(ones.float(), scale), [255] * 19)
-    assert_holds(onednn.qmul.tensor(ones, 1.0, 0, ones, 1.0, 0, scale, 0, torch.uint8), [255] * 19)
+    assert_holds(onednn.qmul.tensor(ones, 1.0, 0, ones, 1.0, 0, scale, 10, torch.uint8), [255] * 19)
 
 
 @defect(

@@ -19,7 +19,7 @@ def _per_channel(axis: int) -> torch.Tensor:
     op="aten::view.dtype",
     backends=ENGINES,
     condition="The tensor is quantized.",
-    symptom=(Crashes("SIGSEGV"), Accepts()),
+    symptom=(Crashes("SIGSEGV|SIGBUS"), Accepts()),
     workaround="View the result of `int_repr()`.",
     control_is_workaround=True,
     report="https://github.com/pytorch/pytorch/issues/86848",

@@ -127,7 +127,7 @@ def _is_left_out(path: Path, config: pytest.Config) -> bool:
     arguments = {"collection_path": path, "config": config}
     return any(
         hook.function(*map(arguments.get, hook.argnames))
-        for hook in config.hook.pytest_ignore_collect.get_hookimpls()
+        for hook in config.pluginmanager.hook.pytest_ignore_collect.get_hookimpls()
         if not (hook.wrapper or hook.hookwrapper or is_builtin(hook.plugin))
         and not hook.plugin_name.endswith("conftest.py")
         and arguments.keys() >= set(hook.argnames)

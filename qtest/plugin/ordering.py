@@ -2,14 +2,14 @@
 
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
-from functools import cache, cached_property
+from functools import cache
 from pathlib import Path
 
 import pytest
 
 from qtest.plugin.naming import name_of, rename, stored_id
 from qtest.plugin.selection import add_filter
-from qtest.protocol.instructions import Instructions
+from qtest.protocol.instructions import Instructions, function_of
 from qtest.protocol.partition import stems
 from qtest.triage.model.ids import file_of
 
@@ -19,8 +19,9 @@ class Ordering:
         self._instructions = instructions
         self._selection = selection = instructions.selection
         self._files = None if selection.files is None else set(selection.files)
-        self._collected: list[pytest.Item] = []
-        """In the order of their definitions, whatever plugins have made of them since."""
+        self._positions: dict[pytest.Item, int] = {}
+        """Of all items as they were collected, whatever plugins have made of them since."""
+        self._cases: Counter[str] = Counter()
         if selection.tests is not None and not (selection.lead_in or selection.census):
             wanted = set(stems(selection.tests))
             # A masked id does not begin with its case's.
@@ -44,7 +45,9 @@ class Ordering:
         return None
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
-        self._collected.append(item)
+        function = function_of(item.nodeid)
+        self._positions[item] = self._cases[function]
+        self._cases[function] += 1
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collection_finish(self, session: pytest.Session) -> Generator[None]:
@@ -60,32 +63,22 @@ class Ordering:
             session.items[:] = self._find_again(tests, session.items)
         return (yield)
 
-    @cached_property
-    def _positions(self) -> dict[pytest.Item, int]:
-        seen: Counter[str] = Counter()
-        positions = {}
-        for item in self._collected:
-            function = _function_of(item.nodeid)
-            positions[item] = seen[function]
-            seen[function] += 1
-        return positions
-
     def positions(self, items: Sequence[pytest.Item]) -> tuple[int, ...]:
         """Of each item among the cases of its function."""
         return tuple(self._positions.get(item, 0) for item in items)
 
     def _find_again(self, tests: Sequence[str], items: Sequence[pytest.Item]) -> list[pytest.Item]:
         """Plugins that shuffle or split would now choose differently, so their choice is set aside."""
-        by_name = {name_of(item): item for item in (*self._collected, *items)}
+        by_name = {name_of(item): item for item in (*self._positions, *items)}
         known = self._instructions.positions
         # A case whose id is new has taken the place of the one that the first collection had there.
         strangers = {
-            (_function_of(name), self._positions.get(item)): item
+            (function_of(name), self._positions.get(item)): item
             for name, item in by_name.items()
             if name not in known and "[" in name
         }
         for test in known.keys() - by_name.keys():
-            if item := strangers.get((_function_of(test), known[test])):
+            if item := strangers.get((function_of(test), known[test])):
                 rename(item, test)
                 by_name[test] = item
         return [by_name[test] for test in tests if test in by_name]
@@ -115,10 +108,6 @@ class Ordering:
 
         if failed or changed:
             items.sort(key=rank)
-
-
-def _function_of(test: str) -> str:
-    return test.partition("[")[0]
 
 
 def _named(nodes: Sequence[str], items: Sequence[pytest.Item]) -> Iterator[pytest.Item]:

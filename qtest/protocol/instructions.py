@@ -10,6 +10,11 @@ VARIABLE = "QTEST_INSTRUCTIONS"
 """Names the file that holds them."""
 
 
+def function_of(test: str) -> str:
+    """The id without the parameters that pytest adds."""
+    return test.partition("[")[0]
+
+
 class Selection(Struct, frozen=True, kw_only=True):
     """Which tests a session runs, and where. By default: what the user's arguments select."""
 

@@ -14,7 +14,7 @@ from time import monotonic, sleep
 
 import msgspec
 
-from qtest.protocol.instructions import VARIABLE, Instructions, Selection
+from qtest.protocol.instructions import VARIABLE, Instructions, Selection, function_of
 from qtest.protocol.journal import Emit, Journal
 from qtest.protocol.words import masked
 from qtest.runner.ending import Ending, Process, Stage
@@ -91,7 +91,7 @@ class Sessions:
         return ending
 
     def _instructions(self, selection: Selection, journal: Journal, scratch: str) -> Instructions:
-        functions = {test.partition("[")[0] for test in selection.tests or () if "[" in test}
+        functions = {function_of(test) for test in selection.tests or () if "[" in test}
         return Instructions(
             session=str(self._count),
             journal=str(journal.path),
@@ -103,9 +103,7 @@ class Sessions:
             broken=self.broken,
             fatal_fixtures=self.fixtures.fatal,
             positions={
-                test: position
-                for test, position in self.positions.items()
-                if test.partition("[")[0] in functions
+                test: position for test, position in self.positions.items() if function_of(test) in functions
             },
         )
 

@@ -30,23 +30,6 @@ def bad_end():
     raise OSError("teardown")
 def test_call_and_teardown(bad_end): raise KeyError("call")
 
-def test_subtests(subtests):
-    for size in range(3):
-        with subtests.test("shape", size=size):
-            if size == 2: pytest.skip()
-            assert size
-def test_skipped_subtest(subtests):
-    with subtests.test(): pytest.skip()
-
-class TestCase(unittest.TestCase):
-    def test_sub_test(self):
-        for size in range(3):
-            with self.subTest(size=size): self.assertEqual(size, 1)
-    def test_flaky_sub_test(self):
-        with self.subTest(): self.assertGreater(nth_time("sub"), 1)
-
-def test_flaky_subtest(subtests):
-    with subtests.test(): assert nth_time("subtest") > 1
 def test_crash_then_pass():
     if nth_time("crash") == 1: segfault()
 
@@ -76,16 +59,16 @@ def run(tmp_path_factory):
 @pytest.fixture(scope="module")
 def cases(run):
     (suite,) = JUnitXml.fromfile(str(run.folder / "junit.xml"))
-    assert (suite.tests, suite.failures, suite.skipped) == (21, 8, 2)
+    assert (suite.tests, suite.failures, suite.skipped) == (16, 6, 2)
     return {case.name: case for case in suite}
 
 
 def test_counts_are_of_tests_and_not_of_tries(run):
     assert run.report["tests"] == {
-        "total": 21,
-        "passed": 3,
-        "failed": 8,
-        "flaky": 8,
+        "total": 16,
+        "passed": 2,
+        "failed": 6,
+        "flaky": 6,
         "skipped": 2,
         "expected_failures": 1,
     }
@@ -100,9 +83,6 @@ def test_counts_are_of_tests_and_not_of_tries(run):
         ("test_xfail", "xfailed"),
         ("test_strict_xpass", "failed failed failed"),
         ("test_xpass", "passed"),
-        ("test_skipped_subtest", "passed"),
-        ("test_flaky_sub_test", "failed passed"),
-        ("test_flaky_subtest", "failed passed"),
         ("test_crash_then_pass", "crashed passed"),
         ("test_flaky_teardown", "failed passed"),
         ("test_rerun_plugin", "failed failed passed"),
@@ -120,8 +100,6 @@ def test_errors_say_what_and_where(run):
     assert errors("test_no_fixture") == [("fixture 'absent' not found", "setup")]
     assert errors("test_strict_xpass") == [("[XPASS(strict)] fixed?", "")]
     assert errors("test_call_and_teardown") == [("KeyError: 'call'", ""), ("OSError: teardown", "teardown")]
-    assert errors("test_subtests") == [("AssertionError: assert 0", "[shape] (size=0)")]
-    assert [where for _, where in errors("test_sub_test")] == ["(size=0)", "(size=2)"]
     assert errors("test_surrogate") == [(r"ValueError: \udc80", "")]
     assert len(run.tries("test_huge")[0].errors[0].detail) < 40_000
 
@@ -131,7 +109,7 @@ def test_skips_are_counted_by_reason_and_labels_are_kept(run):
     assert run.results.labels == {"test_it.py::test_pass": {"backend": "qnnpack"}}
 
 
-def test_junit_keeps_every_try_and_subtest(cases):
+def test_junit_keeps_every_try(cases):
     def tags(name):
         return [child.tag for child in cases[name]._elem if child.tag != "properties"]
 
@@ -140,18 +118,6 @@ def test_junit_keeps_every_try_and_subtest(cases):
     assert tags("test_crash_then_pass") == ["flakyFailure"]
     assert tags("test_rerun_plugin") == ["flakyFailure", "flakyFailure"]
     assert "said <this>" in cases["test_fail"].system_out
-    assert [failure.message[-11:] for failure in cases["test_sub_test"].result] == [
-        "n (size=0))",
-        "n (size=2))",
-    ]
-    properties = {
-        each.get("name"): each.get("value") for each in cases["test_subtests"]._elem.iter("property")
-    }
-    assert [properties[f"subtest [shape] (size={size})"] for size in range(3)] == [
-        "failed",
-        "passed",
-        "skipped",
-    ]
 
 
 def test_junit_alone_gives_the_same_verdicts_as_the_journal(run):

@@ -51,6 +51,6 @@ def measure() -> Iterator[Figure]:
         stored = sum(path.stat().st_size for path in history.rglob("*.gz")) / 1e6
         reports = RUNS * (folder / "job.xml").stat().st_size / 1e6
         yield Figure(f"Size of {size}", f"{stored:.0f} MB", "their JUnit reports", f"{reports:,.0f} MB")
-        for command in (["history"], ["quarantine"], ["record", str(folder)]):
-            ours = cost([*QTEST, *command, "--history", history], repeat=1)
-            yield Figure(f"`qtest {command[0]}` on {size}", str(ours), "triage without history", str(alone))
+        for command in ("history", "history --format html", "quarantine", "record ."):
+            ours = cost([*QTEST, *command.split(), "--history", history], cwd=folder, repeat=1)
+            yield Figure(f"`qtest {command}` on {size}", str(ours), "triage without history", str(alone))

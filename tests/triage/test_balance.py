@@ -166,6 +166,7 @@ FURTHER_FAILURES = {
             (Finding(9, "exit code 137", Cause.OTHER, generic=True),),
         )
     ),
+    "more failures than are named": with_job(explanation=Explanation(failure_count=99)),
     "a runner that stopped early": with_job(explanation=Explanation(stopped="stopping after 1 failure")),
     "a job without a log": beside(job(None, "failure", "docs", "docs")),
     "a pending job": beside(job(None, None, "docs", "docs")),

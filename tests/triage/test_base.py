@@ -108,3 +108,40 @@ def test_a_job_in_which_it_passed_on_the_base_is_not_excused_by_its_twin():
     base = [trunk(1, FAILING, twin)]
     assert verdicts(change(FAILING, twin), base) == BROKEN
     assert verdicts(change(FAILING, job({TEST: [BOOM]}, name="twin")), base)[0] == "fail"
+
+
+IDLE_THREAD = "Thread 0x01 (most recent call first):\n" + '  File "/lib/socket.py", line 2 in accept\n' * 5
+
+
+@pytest.mark.parametrize(
+    ("message", "detail", "output"),
+    [
+        (
+            "RuntimeError: no",
+            ">  f()\nE  {}Error\n\nDuring handling of the above:\n\n>  raise\nE  RuntimeError: no",
+            "",
+        ),
+        (
+            "RuntimeException: no",
+            "RuntimeException: no\n\tat a.B.c(B.java:1)\n" + "x\n" * 5 + "Caused by: {}",
+            "",
+        ),
+        (
+            "Crashed",
+            IDLE_THREAD + '\nCurrent thread 0x02 (most recent call first):\n  File "a.py", line 1 in {}',
+            "",
+        ),
+        ("CalledProcessError: Command 'x' returned non-zero exit status 1.", "", "Starting\n{}Error"),
+        ("assert 1 == 0\n + where 1 = <Result {}Error()>.exit_code", "", ""),
+    ],
+    ids=["chained", "caused by", "crash", "subprocess", "click"],
+)
+def test_an_error_that_passes_on_another_cause_is_new(message, detail, output):
+    def tries(cause):
+        attempt = fail(message.format(cause), detail=detail.format(cause))
+        return [replace(attempt, output=output.format(cause))] * 2
+
+    def status(cause):
+        return verdicts(change(job({TEST: tries(cause), OTHER: [PASS]})), trunk_of(tries("Key")))[0]
+
+    assert (status("Key"), status("Type")) == ("pass", "fail")

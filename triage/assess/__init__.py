@@ -69,6 +69,7 @@ def assess(
         failures.append(no_test(next(iter(run.jobs), Job("run", "run", None, Results()))))
         statuses.append(Status.FAIL)
     compared = [baselines[each.config] for each in configs if baselines[each.config].commit]
+    hides_tests = any(each.hides_tests for c in configs for each in c.latest)
     notes = [
         *run.notes,
         *(_base_notes(run, compared, history) if has_history else ()),
@@ -77,7 +78,7 @@ def assess(
             for c in configs
             for test, leak in c.results.leaks.items()
         ),
-        *stale(quarantine, configs, today, whole_run=not own_shard and not waiting),
+        *stale(quarantine, configs, today, whole_run=not own_shard and not hides_tests),
         *history.problems,
     ]
     return Report(

@@ -49,5 +49,8 @@ class Incident(Struct, frozen=True):
 
     def signatures(self) -> list[list[Signature]]:
         """Those of each failed try. One that was recorded without its error takes the last's shape."""
-        tries = [[signature(error) for error in each.errors or (Error(""),)] for each in self.failed_tries]
+        tries = [
+            [signature(error, each.output) for error in each.errors or (Error(""),)]
+            for each in self.failed_tries
+        ]
         return [each if any(one.text for one in each) else [one.shape for one in tries[-1]] for each in tries]

@@ -7,6 +7,7 @@ from zlib import crc32
 from msgspec import Struct
 from msgspec.structs import astuple
 
+from qtest.triage.incidents.particulars import PYTEST_STATEMENT, causes, lines_after, operands
 from qtest.triage.incidents.volatile import (
     LINE_LIMIT,
     asserted_codes,
@@ -23,7 +24,6 @@ _OTHER_LINES = 40
 _MEASURED_WORDS = 80
 _FURTHER_NUMBERS = 200
 
-_PYTEST_STATEMENT = re.compile(r"^> +(\S.*)", re.MULTILINE)
 _PYTHON_STATEMENT = re.compile(r'^  File ".*", line \d+, in .*\n    (\S.*)', re.MULTILINE)
 # The innermost frame of the JVM or .NET that is not the test framework's or the platform's.
 _OWN_FRAME = re.compile(
@@ -32,15 +32,10 @@ _OWN_FRAME = re.compile(
     re.MULTILINE,
 )
 _LEAD_IN = re.compile(r":$|^\S+:\d+$")
-_OPERANDS = re.compile(r"^[ \t]*\+ +(?:where|and) .*", re.MULTILINE)
 _NOISE = re.compile(r"\s*(?:at |\+ +(?:where|and) |\.\.\. \d+ more|Use -v+ to)")
-_NOT_MESSAGE = re.compile(
-    r"\s*(?:at (?:[\w.$<>/]+ ?\(|.*:\d+)|\+ +(?:where|and) |\.\.\. \d+ more|Use -v+ to)"
-)
-_RAISED_LINE = re.compile(r"^E +(.*)", re.MULTILINE)
 # What a tool prints above or in place of any error at all.
 _HEADING = re.compile(
-    r"(?:\W|<[A-Z_/ ]+>|Traceback \(most recent call last\)|Root Cause \(first observed failure\)"
+    r"(?:\W|<[A-Z][A-Z_/ ]*>|Traceback \(most recent call last\)|Root Cause \(first observed failure\)"
     r"|(?i:\b(?:tests?|collection|build|summary|fail(?:ed|ures?)?|errors?|none|null|unknown)\b))*"
 )
 
@@ -108,21 +103,23 @@ def _digest(lines: Iterable[str]) -> str:
     return f"{crc32(text.encode(errors='replace')):08x}" if text else ""
 
 
-def signature(error: Error) -> Signature:
+def signature(error: Error, output: str = "") -> Signature:
+    """``output`` is what the try printed."""
     head, *body = lines_of(error.message) or [""]
     # pytest prefixes a plain assert with its type in some places and not in others.
     head = head.replace("AssertionError: assert ", "assert ", 1)
-    statements = _PYTEST_STATEMENT.findall(error.detail) or _PYTHON_STATEMENT.findall(error.detail)
-    others = _other_lines(error.message, head) or (_other_lines(error.detail, head) if statements else [])
+    statements = PYTEST_STATEMENT.findall(error.detail) or _PYTHON_STATEMENT.findall(error.detail)
+    others = lines_after(head, error.message) or (lines_after(head, error.detail) if statements else [])
     if not body and not statements:
         body = [line.rpartition(head or "\n")[2] for line in lines_of(error.detail) if line not in head]
         # Under a heading stands a program's whole output, which ends with its error.
         others = others or (body if _HEADING.fullmatch(normalise(head)) else body[:_BODY_LINES])
     statements = statements or _OWN_FRAME.findall(error.detail)[:1]
     others = _both_ends([head, *others] if len(head) > LINE_LIMIT else others, _OTHER_LINES)
+    others = [*others, *causes(error, output)[:_OTHER_LINES]]
     # After `assert False`, the numbers stand in pytest's account of the operands.
-    operands = [] if measurements(head) else _OPERANDS.findall(error.message)[:_OTHER_LINES]
-    further = [value for line in (*others, *operands) for value in measurements(line)]
+    values = [] if measurements(head) else operands(error)[:_OTHER_LINES]
+    further = [value for line in (*others, *values) for value in measurements(line)]
     return Signature(
         text=normalise(head),
         body=_digest(map(normalise, body[:_BODY_LINES])),
@@ -133,14 +130,6 @@ def signature(error: Error) -> Signature:
         further=(*_both_ends(further, _FURTHER_NUMBERS), *asserted_codes(head)),
         rest=_digest(map(wording, others)),
     )
-
-
-def _other_lines(text: str, head: str) -> list[str]:
-    """What follows the first line of an error in its message, or at the end of its traceback."""
-    raised = _RAISED_LINE.findall(text) if _PYTEST_STATEMENT.search(text) else text.splitlines()
-    lines = [line.strip() for line in raised if line.strip() and not _NOT_MESSAGE.match(line)]
-    starts = [index for index, line in enumerate(lines) if line.endswith(head) or head.endswith(f" {line}")]
-    return lines[starts[0] + 1 :] if starts else []
 
 
 def _both_ends(items: list[str], most: int) -> list[str]:

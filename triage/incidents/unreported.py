@@ -36,6 +36,8 @@ class _Failures:
             if attempt.outcome.failing
         ]
         errors = [error for _, attempt in failed for error in attempt.errors]
+        self.count = sum(len(attempt.errors) or 1 for _, attempt in failed)
+        self.count += sum(len(results.errors) for results in reports)
         errors += [error for results in reports for error in results.errors]
         self.any_stand = any(each.errors or any(map(still_fails, each.tries.values())) for each in reports)
         self.names = {bare_name(test) for test, _ in failed}
@@ -75,6 +77,7 @@ class Reported:
     def __init__(self, reports: Sequence[Results]) -> None:
         self._reports = reports
         self._any_test = any(reports)
+        self._has_journal = any(each.expected for each in reports)
         self._failures = _Failures(reports)
 
     @cached_property
@@ -94,6 +97,11 @@ class Reported:
         """The explanation without the tests that are reported, or the lines that failed tests account for."""
         tests = Results() if explanation.tests is None else self._further_tests(explanation.tests)
         known = (self._failures, _Failures([tests]))
+        named = max(sum(each.count for each in known), _Failures([explanation.tests or Results()]).count)
+        # A journal is a full account, and the log beside it holds replays too.
+        if explanation.failure_count > named > 0 and not self._has_journal:
+            unnamed = f"the log counts {explanation.failure_count:,} failures, and only {named:,} are named"
+            tests.gaps = [*tests.gaps, unnamed]
         best, findings = explanation.best, list(explanation.others)
         if any(failures.any_stand for failures in known):
             # Where tests failed, the best line is theirs unless it is plainly of another kind.

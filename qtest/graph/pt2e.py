@@ -1,4 +1,4 @@
-"""PT2E flows: ``torch.export``, then torchao's passes with its X86Inductor quantizer.
+"""PT2E flows: ``torch.export``, then torchao's passes with any quantizer, X86Inductor by default.
 
 torchao takes seconds to import, so only the functions import it. None of this depends on the quantized
 engine: reference models compute in float, and lowered ones call oneDNN directly.
@@ -6,12 +6,14 @@ engine: reference models compute in float, and lowered ones call oneDNN directly
 
 import copy
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import fx, nn
 
+from qtest.graph import assertions
 from qtest.graph.stages import Inputs, Stages, calibrate, fresh
 
 
@@ -50,20 +52,20 @@ def static(model: nn.Module, batches: Sequence[Inputs], quantizer: Any = None, l
     return _convert(model, batches[0], prepared, lower)
 
 
-def prepare_qat(model: nn.Module, inputs: Inputs) -> fx.GraphModule:
+def prepare_qat(model: nn.Module, inputs: Inputs, quantizer: Any = None) -> fx.GraphModule:
     """A copy of the model that is ready for training."""
     from torchao.quantization.pt2e.quantize_pt2e import prepare_qat_pt2e
 
     exported = export(copy.deepcopy(model).train(), inputs)
-    prepared: fx.GraphModule = prepare_qat_pt2e(exported, x86_quantizer(training=True))
+    prepared: fx.GraphModule = prepare_qat_pt2e(exported, quantizer or x86_quantizer(training=True))
     return prepared
 
 
-def qat(model: nn.Module, batches: Sequence[Inputs], lower: bool = False) -> Stages:
+def qat(model: nn.Module, batches: Sequence[Inputs], lower: bool = False, quantizer: Any = None) -> Stages:
     """The passes of quantization-aware training, with no training, so that `model` stays the truth."""
     from torchao.quantization import pt2e
 
-    prepared = pt2e.move_exported_model_to_eval(prepare_qat(model, batches[0]))
+    prepared = pt2e.move_exported_model_to_eval(prepare_qat(model, batches[0], quantizer))
     calibrate(prepared, batches)
     stages = _convert(model, batches[0], prepared, lower)
     stages.prepared.apply(pt2e.disable_fake_quant)
@@ -72,8 +74,43 @@ def qat(model: nn.Module, batches: Sequence[Inputs], lower: bool = False) -> Sta
 
 def operators(model: fx.GraphModule) -> list[str]:
     """The operators that a graph calls, in order and without their namespaces and overloads."""
-    calls = (node.target for node in model.graph.nodes if node.op == "call_function")
-    return [call.__name__.partition(".")[0] for call in calls]
+    targets = (node.target for node in model.graph.nodes if node.op == "call_function")
+    return [call.__name__.partition(".")[0] for call in targets]
+
+
+def calls(model: Any, *names: str) -> list[fx.Node]:
+    """The nodes that call one of the named operators."""
+    nodes = [node for node in model.graph.nodes if node.op == "call_function"]
+    return [node for node, name in zip(nodes, operators(model), strict=True) if name in names]
+
+
+def assert_rounds_as_observed(stages: Stages) -> None:
+    """The converted model is the prepared one with each observer's output rounded to that observer's grid."""
+    __tracebackhide__ = True
+    rounding = copy.deepcopy(stages.prepared)
+    for module in rounding.children():
+        if hasattr(module, "calculate_qparams"):
+            module.forward = functools.partial(_rounded, module)
+    problem = "convert does not round as the observers say"
+    assertions.assert_agree(rounding, stages.reference, stages.inputs, assertions.FLOAT_NOISE_DB, problem)
+
+
+def _rounded(observer: Any, x: torch.Tensor) -> Any:
+    """With the kernels of a converted graph, so that a value on a boundary goes the same way in both."""
+    kernels = torch.ops.quantized_decomposed
+    if observer.dtype.is_floating_point:
+        return x.to(observer.dtype).to(x.dtype)
+    observer = getattr(observer, "activation_post_process", observer)
+    dtype = {torch.quint8: torch.uint8, torch.qint8: torch.int8}.get(observer.dtype, observer.dtype)
+    limits = (observer.quant_min, observer.quant_max, dtype)
+    if observer.is_dynamic:
+        grid = kernels.choose_qparams.tensor(x, *limits[:2], float(observer.eps or 2.0**-23), dtype)
+    elif hasattr(observer, "ch_axis"):
+        by_channel = (*observer.calculate_qparams(), observer.ch_axis, *limits)
+        return kernels.dequantize_per_channel(kernels.quantize_per_channel(x, *by_channel), *by_channel)
+    else:
+        grid = [each.item() for each in observer.calculate_qparams()]
+    return kernels.dequantize_per_tensor(kernels.quantize_per_tensor(x, *grid, *limits), *grid, *limits)
 
 
 def _convert(model: nn.Module, inputs: Inputs, prepared: fx.GraphModule, lower: bool) -> Stages:

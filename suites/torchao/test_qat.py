@@ -13,7 +13,7 @@ from qtest.defects import known
 from qtest.reference.float_schemes import Float8
 from qtest.reference.integer_schemes import Affine, Offset
 from qtest.suites.passes.cases import cases
-from qtest.suites.torchao.estimates import assert_follows
+from qtest.suites.passes.pt2e.estimates import assert_follows
 from qtest.suites.torchao.models import kinds, nested, quantized, subclasses
 
 TOKENS = torch.arange(8)
@@ -231,7 +231,7 @@ REFUSED = {
     "IntxFakeQuantizeConfig(torch.int8, ao.PerRow())": "is not supported",
     "IntxFakeQuantizeConfig(torch.int8, ao.PerAxis(1))": "Only axis=0",
     "IntxFakeQuantizeConfig(torch.int8, 'per_token', ao.MappingType.SYMMETRIC, is_symmetric=1)": "both",
-    "IntxFakeQuantizeConfig(torch.int8, 'per_token', ao.MappingType.SYMMETRIC_NO_CLIPPING_ERR)": "MappingType",
+    "FakeQuantizeConfig(torch.int8, 'per_token', ao.MappingType.SYMMETRIC_NO_CLIPPING_ERR)": "MappingType",
     "IntxFakeQuantizeConfig(torch.int8, 'per_token', range_learning=True)": "not compatible",
     "IntxFakeQuantizeConfig(torch.int8, 'per_token', zero_point_domain=None)": "ZeroPointDomain.NONE",
     "IntxFakeQuantizeConfig(torch.int8, 'per_token').group_size": "`group_size` is undefined",

@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from qtest.catalog.torchao.builders.recipes import Recipe, quantizing
-from qtest.catalog.torchao.builders.records import LAYER, MX_FORMATS, lines, record
+from qtest.catalog.torchao.builders.records import IMPORTS, LAYER, MX_FORMATS, close, lines, record
 from qtest.catalog.torchao.builders.samples import WIDE_DTYPES, floats
-from qtest.operators import Close, Depending, Tensor
+from qtest.operators import UNUSUAL_LAYOUTS, Anything, Arguments, Close, Depending, Tensor
 from qtest.reference.blocks import PER_COLUMN, PER_TENSOR
-from qtest.reference.float_schemes import NF4, NVFP4, Float8, Microscaling
+from qtest.reference.float_schemes import NF4, NVFP4, Float8, Microscaling, nearest_levels
 from qtest.reference.integer_schemes import Affine, Offset, Stretched
 
 INT8 = Affine(least_scale=2.0**-23, scale_dtype="float32")
@@ -228,4 +228,34 @@ GGUF = record(
     dtypes=("float32",),
 )
 
-OPERATORS = [*(made for recipe in RECIPES for made in recipe.records()), GGUF]
+
+def _nearest_entries(x: Tensor) -> Depending:
+    """However the 16 entries were found, each value is the nearest of them times its row's maximum."""
+
+    def expect(result: Arguments) -> Arguments:
+        entries, peak = np.sort(result["entries"].real), x.real.max(1, keepdims=True)
+        nearest = nearest_levels(x.real / peak, 1e-3, entries).times(peak).held_in(x.dtype)
+        assert len(entries) == 16, f"there are {len(entries)} entries"
+        assert np.mean((nearest.real - x.real) ** 2) < 0.02 * np.mean(x.real**2), "the entries fit badly"
+        return {"entries": Anything(), "values": close(nearest, x.dtype)}
+
+    return Depending(expect)
+
+
+CODEBOOK = replace(
+    GGUF,
+    name="CodebookWeightOnlyConfig.weight",
+    call=lines(
+        IMPORTS,
+        "from torchao.prototype.quantization.codebook import codebook_quantized_tensor as codebooks",
+        "weight, bias = x, None",
+        LAYER,
+        quantizing("codebooks.CodebookWeightOnlyConfig()"),
+        "{'entries': layer.weight.codebook.flatten(), 'values': layer.weight.dequantize()}",
+    ),
+    reference=_nearest_entries,
+    without=UNUSUAL_LAYOUTS,
+    also=(),
+)
+
+OPERATORS = [*(made for recipe in RECIPES for made in recipe.records()), GGUF, CODEBOOK]

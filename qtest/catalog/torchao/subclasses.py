@@ -122,9 +122,8 @@ SECONDS = (
     "embedding",
 )
 
-COMMON = (
-    "clone detach alias contiguous aten_contiguous deepcopy copy assign rebuild save to_device to_layout cpu"
-)
+COPIES = "clone detach alias contiguous aten_contiguous deepcopy copy assign shallow_copy"
+COMMON = f"{COPIES} rebuild save to_device to_layout cpu"
 HALVES = "all_rows first_rows last_rows first_columns last_columns"
 ODD = "rows_from_end columns_from_end odd_rows odd_columns every_other_row select_column"
 INT8 = f"{COMMON} {HALVES} safetensors to_dtype is_pinned select index"
@@ -141,7 +140,7 @@ MX = f"{COMMON} {HALVES} safetensors to_dtype is_pinned t view_same sum {MX_PROD
 NVFP4 = f"{COMMON} safetensors to_dtype is_pinned t view_same {MX_PRODUCTS}"
 NF4 = (
     "clone detach deepcopy copy rebuild save to_device cpu to_dtype is_pinned all_rows narrow_all t view_as "
-    "view_flat view_wider as_strided cat_rows cat_columns split_rows linear mm"
+    "view_flat view_wider as_strided cat_rows cat_columns split_rows linear mm empty_like new_zeros"
 )
 TRAINING = "clone detach rebuild t view_same view_2d"
 
@@ -191,10 +190,35 @@ def _optimizer_state(name: str) -> Subclass:
     return Subclass(
         name,
         f"{name}.zeros(x.shape, block_size=64).copy_(x)",
-        "detach rebuild save to_device is_pinned all_rows first_rows view_flat copy",
+        "detach rebuild save to_device is_pinned all_rows first_rows view_flat copy lerp",
         "odd_rows every_other_row last_columns",
         imports=f"from torchao.optim.adam import {name}",
         pairs=False,
+    )
+
+
+# Only mslk makes and multiplies this tensor, so it is built and read by hand. Its scales are transposed.
+_INT4_BY_HAND = """\
+def int4_tensor(x):
+    pairs, groups = (16 * x[..., ::2]).to(torch.int8), x.unflatten(-1, (-1, 32)).transpose(-3, -2)
+    scale = groups.abs().amax(-1)
+    return Q.Int4Tensor(pairs, scale, scale / 4, [1] * (x.ndim - 1) + [32], x.shape)
+def int4_values(t):
+    axis = t.block_size.index(32)
+    pairs, scale, zero = (each.movedim(axis, -1) for each in (t.qdata, t.scale.mT, t.zero_point.mT))
+    codes = torch.stack([pairs << 4 >> 4, pairs >> 4], -1).flatten(-2).unflatten(-1, (scale.shape[-1], -1))
+    return (codes * scale[..., None] + zero[..., None]).flatten(-2).movedim(-1, axis).contiguous()"""
+
+
+def _int4(name: str, supports: str, **fields: Any) -> Subclass:
+    return Subclass(
+        f"Int4Tensor.{name}",
+        "int4_tensor(x)",
+        supports,
+        dense="int4_values(t)",
+        imports=_INT4_BY_HAND,
+        pairs=False,
+        **fields,
     )
 
 
@@ -253,7 +277,8 @@ SUBCLASSES = [
     Subclass(
         "Float8TrainingTensor.per_tensor",
         "cast(x, torch.float8_e4m3fn, None)",
-        f"{TRAINING} {HALVES} transpose view_3d as_strided cat_rows split_rows sum",
+        f"{TRAINING} {HALVES} transpose view_3d as_strided cat_rows split_rows sum "
+        "same_size unsafe_view reshape",
         dense="t.to_original_precision()",
         imports=_TRAINING,
     ),
@@ -267,6 +292,13 @@ SUBCLASSES = [
         "t.to_original_precision()",
         _TRAINING,
     ),
+    _int4(
+        "matrix",
+        f"{COMMON} {HALVES} safetensors transpose_first view_3d cat_rows",
+        declines="every_other_row",
+    ),
+    _int4("batch", "transpose_last view_2d cat_rows cat_middle", shape=BATCH),
+    _int4("single", "squeeze_first", shape=(1, 4, 64)),
     *map(_optimizer_state, ("OptimState8bit", "OptimState4bit", "OptimStateFp8")),
 ]
 

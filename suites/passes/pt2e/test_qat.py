@@ -19,14 +19,24 @@ from qtest.graph import pt2e
 from qtest.graph.assertions import assert_agree, assert_close_to_float, assert_preserves_float
 from qtest.graph.cases import randomize_norms
 from qtest.graph.diagnosis import sqnr
-from qtest.suites.passes.cases import cases, drifting_batches
-from qtest.suites.passes.pt2e.graphs import CASES, calls
+from qtest.graph.pt2e import calls
+from qtest.suites.passes.cases import drifting_batches
+from qtest.suites.passes.pt2e.graphs import CASES
 
 pytestmark = [pytest.mark.torchao, pytest.mark.flow("pt2e")]
 
-NIGHTLY = [
-    subtest(name, name=name, decorators=[pytest.mark.nightly]) for name in ("mobilenet_v2", "transformer")
-]
+
+def with_default_eps(model):
+    result = copy.deepcopy(model)
+    next(module for module in result if isinstance(module, nn.BatchNorm2d)).eps = 1e-5
+    return result
+
+
+def nightly(value, name):
+    return subtest(value, name=name, decorators=[pytest.mark.nightly])
+
+
+NIGHTLY = [nightly(name, name) for name in ("mobilenet_v2", "transformer")]
 
 
 @instantiate_backend_tests(only_for="x86")
@@ -43,7 +53,7 @@ class TestQuantizePT2EQAT:
         rounding = stages.prepared.apply(disable_observer).apply(enable_fake_quant)
         assert_agree(rounding, stages.reference, stages.inputs, case.sqnr + 5)
 
-    @cases("options", default={}, own_eps={"eps": 0.3, "momentum": 0.4})
+    @parametrize("options", [subtest({}, name="default"), nightly({"eps": 0.3, "momentum": 0.4}, "own_eps")])
     def test_training_follows_the_float_model(self, options):
         """Without rounding, the folded form must give the same outputs, gradients and running statistics."""
         from torchao.quantization.pt2e import disable_fake_quant, enable_fake_quant
@@ -53,9 +63,13 @@ class TestQuantizePT2EQAT:
         ).train()
         *batches, last = drifting_batches(4, 3, 5, 5)
         prepared = pt2e.prepare_qat(model, (last,)).apply(disable_fake_quant)
+
+        def trains_with_defaults():
+            assert sqnr(with_default_eps(model)(last), prepared(last)) > 90
+
         for batch in batches:
             outputs = [one(batch) for one in (prepared, model)]
-            with known(pt2e_qat_resets_norm_arguments, when=bool(options)):
+            with known(pt2e_qat_resets_norm_arguments, when=bool(options), instead=trains_with_defaults):
                 assert sqnr(*outputs) > 90, "the outputs differ, as with another eps"
             sum(output.square().mean() for output in outputs).backward()
         for name in ("0.weight", "1.weight", "1.bias"):
@@ -66,7 +80,7 @@ class TestQuantizePT2EQAT:
         )
         assert 20 < sqnr(model(last), prepared.apply(enable_fake_quant)(last)) < 60
 
-    @cases("eps", default=1e-5, own_eps=0.3)
+    @parametrize("eps", [subtest(1e-5, name="default"), nightly(0.3, "own_eps")])
     def test_switching_modes(self, eps):
         from torchao.quantization.pt2e import allow_exported_model_train_eval
 
@@ -76,7 +90,11 @@ class TestQuantizePT2EQAT:
         )
         exported = allow_exported_model_train_eval(pt2e.export(model, (x,)))
         exported.eval()
-        with known(pt2e_mode_switch_resets_arguments, when=eps != 1e-5):
+
+        def runs_with_defaults():
+            assert sqnr(with_default_eps(model).eval()(x), exported(x)) > 90
+
+        with known(pt2e_mode_switch_resets_arguments, when=eps != 1e-5, instead=runs_with_defaults):
             assert sqnr(copy.deepcopy(model).eval()(x), exported(x)) > 90, (
                 "the outputs differ, as with another eps"
             )

@@ -1,8 +1,7 @@
-"""PT2E post-training quantization: the passes, then every operator, topology and architecture."""
+"""PT2E post-training quantization: annotation, observers and converting."""
 
 import dataclasses
 import io
-from contextlib import nullcontext
 
 import pytest
 import torch
@@ -10,75 +9,37 @@ import torch.nn.functional as F
 from numpy.testing import assert_allclose
 from torch import nn
 
-from qtest import instantiate_backend_tests, parametrize, subtest
-from qtest.catalog.defects.passes import pt2e as defects
+from qtest import instantiate_backend_tests
 from qtest.catalog.models.architectures import ARCHITECTURES
 from qtest.catalog.models.layers import OPERATORS
 from qtest.catalog.models.topologies import TOPOLOGIES
-from qtest.defects import known
 from qtest.graph import pt2e
 from qtest.graph.assertions import assert_close_to_float, assert_preserves_float
 from qtest.graph.cases import Net
+from qtest.graph.pt2e import calls
 from qtest.graph.stages import run
 from qtest.reference import observers as reference
 from qtest.suites.passes.cases import cases, drifting_batches
-from qtest.suites.passes.pt2e.graphs import CASES, calls, outline
+from qtest.suites.passes.pt2e.crossing import cross, each_case
+from qtest.suites.passes.pt2e.graphs import CASES, annotating, grids, outline
 
 pytestmark = [pytest.mark.torchao, pytest.mark.flow("pt2e")]
 
-DEFECTS = {
-    "conv2d_same": defects.pt2e_conv_padding_same,
-    "conv_transpose2d_grouped_bn": defects.pt2e_grouped_deconv_bn,
-    "add_scalar": defects.pt2e_conv_plus_scalar,
-    "second_user_of_bn_input_conv2d": defects.pt2e_folds_shared_output,
-    "called_twice_once_with_relu_conv2d": defects.pt2e_module_called_twice,
-    "called_twice_once_with_bn_conv2d": defects.pt2e_module_called_twice,
-    "relu_shared_conv2d": defects.pt2e_module_called_twice,
-}
-# convert_pt2e exports hundreds of patterns if any batch norm is left in the graph.
-SLOW = {"linear_bn_on_rank_3"}
-
-
-def each_case(table):
-    return parametrize(
-        "case",
-        [
-            subtest(case, name=case.name, decorators=[pytest.mark.nightly] * (case.name in SLOW))
-            for case in table
-        ],
-    )
-
-
-def assert_quantizes(case):
-    model = case.model()
-    with known(DEFECTS[case.name]) if case.name in DEFECTS else nullcontext():
-        stages = pt2e.static(model, case.batches())
-        assert_preserves_float(model, stages.prepared, stages.inputs)
-    assert_close_to_float(stages, case.sqnr)
-    weights = [module for module in model.modules() if type(module) in (nn.Linear, nn.Conv2d)]
-    assert len(calls(stages.reference, "dequantize_per_channel")) >= len(weights), outline(stages.reference)
-
-
-def annotating(annotate):
-    """A quantizer that calls ``annotate(node, specs)`` on each operator, with torchao's spec classes."""
-    from torchao.quantization.pt2e import quantizer as specs
-
-    class Annotating(specs.Quantizer):
-        def annotate(self, model):
-            for node in model.graph.nodes:
-                if node.op == "call_function" and (found := annotate(node, specs)):
-                    node.meta["quantization_annotation"] = specs.QuantizationAnnotation(
-                        *found, _annotated=True
-                    )
-
-        def validate(self, model): ...
-
-    return Annotating()
-
-
-def grids(model):
-    """The scale and zero point of each quantized activation."""
-    return [node.args[1:3] for node in calls(model, "quantize_per_tensor")]
+SAMPLE = [
+    *(
+        "linear",
+        "linear_relu",
+        "linear_bn",
+        "conv1d",
+        "conv2d",
+        "conv2d_bn_relu",
+        "conv2d_same",
+        "add_scalar",
+    ),
+    *("conv_transpose2d_grouped_bn", "residual_conv2d", "residual_linear", "pool_between_conv2d"),
+    *("second_user_of_bn_input_conv2d", "called_twice_conv2d", "called_twice_once_with_relu_conv2d"),
+    *("cat_with_second_user_conv2d", "resnet", "transformer"),
+]
 
 
 @instantiate_backend_tests(only_for="x86")
@@ -215,13 +176,13 @@ class TestQuantizePT2E:
 
 @instantiate_backend_tests(only_for="x86")
 class TestQuantizePT2EOps:
-    @each_case(OPERATORS)
+    @each_case(OPERATORS, SAMPLE)
     def test_static(self, case):
-        assert_quantizes(case)
+        cross(case, pt2e.x86_quantizer)
 
 
 @instantiate_backend_tests(only_for="x86")
 class TestQuantizePT2EModels:
-    @each_case((*TOPOLOGIES, *ARCHITECTURES))
+    @each_case((*TOPOLOGIES, *ARCHITECTURES), SAMPLE)
     def test_static(self, case):
-        assert_quantizes(case)
+        cross(case, pt2e.x86_quantizer)

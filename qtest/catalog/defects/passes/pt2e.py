@@ -1,19 +1,22 @@
 """Known defects of torchao's PT2E passes and of its X86Inductor quantizer."""
 
+import copy
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import nn
+from torch import fx, nn
 
 from qtest.defects import Raises, Wrong, defect
-from qtest.graph import pt2e
+from qtest.defects.symptoms import Symptom
+from qtest.defects.tensors import assert_equal
+from qtest.graph import nodes, pt2e
 from qtest.graph.assertions import assert_preserves_float
 from qtest.graph.cases import Net, randomize_norms
+from qtest.graph.predictions import AtNodes, Predicted, built_as
 
-# PT2E does not use the quantized engine, so one run says all.
-_X86 = ("x86",)
-_TORCHAO = "torchao.quantization.pt2e.quantize_pt2e"
+_TORCHAO = "torchao.quantization.pt2e.quantizer.x86_inductor_quantizer"
 
 
 def _assert_prepares(wiring: Callable[[Any, Any], Any], **layers: nn.Module) -> None:
@@ -21,17 +24,57 @@ def _assert_prepares(wiring: Callable[[Any, Any], Any], **layers: nn.Module) -> 
     assert_preserves_float(model, pt2e.static(model, [inputs]).prepared, inputs)
 
 
-def _norm_eps(model: torch.fx.GraphModule) -> Any:
+def _in_pt2e(when: Callable[[fx.Node], object], symptom: Symptom) -> AtNodes:
+    return AtNodes(flows="pt2e_*", when=when, symptom=symptom)
+
+
+def _normalizes_shared_output(node: fx.Node) -> bool:
+    return nodes.calls(node, *nodes.BATCH_NORMS) and len(nodes.operand(node).users) > 1
+
+
+def _normalize_for_every_user(norm: fx.Node) -> None:
+    source = nodes.operand(norm)
+    source.append(norm)
+    source.replace_all_uses_with(norm, lambda user: user is not norm)
+
+
+def _is_grouped_transposed(node: fx.Node) -> bool:
+    return nodes.calls(node, *nodes.TRANSPOSED) and getattr(nodes.module_of(node), "groups", 1) > 1
+
+
+def _pads_by_name(node: fx.Node) -> bool:
+    return isinstance(getattr(nodes.module_of(node), "padding", node.kwargs.get("padding")), str)
+
+
+def _adds_a_number(node: fx.Node) -> bool:
+    return (
+        nodes.calls(node, operator.add, operator.iadd, torch.add, "add", "add_")
+        and len(node.all_input_nodes) == 1
+    )
+
+
+_ALL_NORMALIZED = Predicted(
+    instead="every user gets the normalized output", revise=built_as(_normalize_for_every_user)
+)
+_CANNOT_FOLD = Raises("RuntimeError: The size of tensor a")
+_NOT_CONV2D = Raises("ValueError: .* is not an aten conv2d operator")
+_NOT_A_NODE = Raises(r"^AssertionError: in _get_input_idx_for_binary_node: assert isinstance")
+_TWO_OUTPUTS = Raises("ValueError: Input partition has more than one output node")
+_RESET = Wrong(instead="The layer gets the default arguments.")
+
+
+def _norm_eps(model: fx.GraphModule) -> Any:
     (call,) = model.graph.find_nodes(op="call_function", target=torch.ops.aten.batch_norm.default)
     return call.args[7]
 
 
 @defect(
     op="PT2E: prepare_pt2e",
-    backends=_X86,
     needs=_TORCHAO,
     condition="The output of a convolution goes to a batch norm and also to another operator.",
-    symptom=Wrong("the float result changed"),
+    symptom=Wrong("the float result changed", instead="Every user gets the normalized output."),
+    models=_in_pt2e(_normalizes_shared_output, _ALL_NORMALIZED),
+    control_is_workaround=True,
     workaround="Give the other user its own copy of the convolution.",
 )
 def pt2e_folds_shared_output(trigger: bool) -> None:
@@ -39,18 +82,18 @@ def pt2e_folds_shared_output(trigger: bool) -> None:
 
     def wiring(m: Any, x: Any) -> Any:
         y = m.conv(x)
-        return m.bn(y) + (y if trigger else x)
+        return m.bn(y) + (y if trigger else m.twin(x))
 
-    _assert_prepares(wiring, conv=nn.Conv2d(4, 4, 1), bn=nn.BatchNorm2d(4))
+    conv = nn.Conv2d(4, 4, 1)
+    _assert_prepares(wiring, conv=conv, twin=copy.deepcopy(conv), bn=nn.BatchNorm2d(4))
 
 
 @defect(
     op="PT2E: prepare_pt2e",
-    backends=_X86,
     needs=_TORCHAO,
     condition="A batch norm follows a transposed convolution with more than one group.",
-    symptom=Raises("RuntimeError: The size of tensor a"),
-    workaround="Fold the batch norm by hand before exporting.",
+    symptom=_CANNOT_FOLD,
+    models=_in_pt2e(_is_grouped_transposed, _CANNOT_FOLD),
 )
 def pt2e_grouped_deconv_bn(trigger: bool) -> None:
     """prepare_pt2e cannot fold a batch norm into a grouped transposed convolution."""
@@ -60,10 +103,11 @@ def pt2e_grouped_deconv_bn(trigger: bool) -> None:
 
 @defect(
     op="PT2E: X86InductorQuantizer",
-    backends=_X86,
     needs=_TORCHAO,
     condition='A Conv2d has `padding="same"`.',
-    symptom=Raises("ValueError: .* is not an aten conv2d operator"),
+    symptom=_NOT_CONV2D,
+    models=_in_pt2e(_pads_by_name, _NOT_CONV2D),
+    control_is_workaround=True,
     workaround="Give the padding as numbers.",
 )
 def pt2e_conv_padding_same(trigger: bool) -> None:
@@ -73,23 +117,27 @@ def pt2e_conv_padding_same(trigger: bool) -> None:
 
 @defect(
     op="PT2E: X86InductorQuantizer",
-    backends=_X86,
     needs=_TORCHAO,
     condition="A number is added to the output of a Conv2d.",
-    symptom=Wrong("^$"),
-    workaround="Add the number to the bias.",
+    symptom=_NOT_A_NODE,
+    models=_in_pt2e(_adds_a_number, _NOT_A_NODE),
+    workaround="Add a tensor in place of the number.",
+    control_is_workaround=True,
 )
 def pt2e_conv_plus_scalar(trigger: bool) -> None:
     """X86InductorQuantizer fails an assertion on a convolution plus a scalar."""
-    _assert_prepares(lambda m, x: m.conv(x) + (1.5 if trigger else x), conv=nn.Conv2d(4, 4, 1))
+    _assert_prepares(
+        lambda m, x: m.conv(x) + (1.5 if trigger else torch.tensor(1.5)), conv=nn.Conv2d(4, 4, 1)
+    )
 
 
 @defect(
     op="PT2E: X86InductorQuantizer",
-    backends=_X86,
     needs=_TORCHAO,
     condition="A Conv2d, or a ReLU that follows one, is called twice.",
-    symptom=Raises("ValueError: Input partition has more than one output node"),
+    symptom=_TWO_OUTPUTS,
+    models=_in_pt2e(nodes.other_calls, _TWO_OUTPUTS),
+    control_is_workaround=True,
     workaround="Give each call a module of its own.",
 )
 def pt2e_module_called_twice(trigger: bool) -> None:
@@ -99,44 +147,60 @@ def pt2e_module_called_twice(trigger: bool) -> None:
 
 
 @defect(
+    op="PT2E: X86InductorQuantizer",
+    needs=_TORCHAO,
+    condition="A Conv2d is called twice, the second time on its own output.",
+    symptom=Wrong("has a float weight", instead="Only its last call is quantized."),
+    workaround="Give each call a module of its own.",
+    control_is_workaround=True,
+)
+def pt2e_earlier_calls_stay_float(trigger: bool) -> None:
+    """X86InductorQuantizer quantizes the last call of a layer, and leaves the others in float."""
+    model = Net(lambda m, x: (m.a if trigger else m.b)(m.a(x)), a=nn.Conv2d(4, 4, 1), b=nn.Conv2d(4, 4, 1))
+    first = pt2e.calls(pt2e.static(model.eval(), [(torch.randn(2, 4, 3, 3),)]).reference, "conv2d")[0]
+    assert first.all_input_nodes[1].op != "get_attr", "the first call has a float weight"
+
+
+@defect(
     op="PT2E: move_exported_model_to_eval",
-    backends=_X86,
     needs=_TORCHAO,
     condition="A batch norm has its own `eps` or `momentum`, or a dropout its own `p`.",
-    symptom=Wrong("eps"),
+    symptom=_RESET,
+    slow=True,
     workaround="Export the model again in the other mode.",
 )
-def pt2e_mode_switch_resets_arguments(trigger: bool) -> None:
+def pt2e_mode_switch_resets_arguments(trigger: bool, workaround: bool = False) -> None:
     """Switching an exported model between training and evaluation resets its layers' arguments."""
     from torchao.quantization.pt2e import move_exported_model_to_eval
 
     eps = 0.25 if trigger else 1e-5
-    exported = pt2e.export(nn.BatchNorm2d(1, eps), (torch.randn(2, 1, 2, 2),))
-    assert _norm_eps(move_exported_model_to_eval(exported)) == eps, "eps was reset"
+    exported = pt2e.export(nn.BatchNorm2d(1, eps).train(not workaround), (torch.randn(2, 1, 2, 2),))
+    assert_equal(_norm_eps(exported if workaround else move_exported_model_to_eval(exported)), eps)
 
 
 @defect(
     op="PT2E: prepare_qat_pt2e",
-    backends=_X86,
     needs=_TORCHAO,
     condition="A batch norm that follows a convolution has its own `eps` or `momentum`.",
-    symptom=Wrong("eps"),
-    workaround="Keep the defaults, or train with FX or eager mode.",
+    symptom=_RESET,
+    slow=True,
+    workaround="Keep the default `eps` and `momentum`.",
+    control_is_workaround=True,
 )
 def pt2e_qat_resets_norm_arguments(trigger: bool) -> None:
     """prepare_qat_pt2e gives a fused batch norm the default eps and momentum."""
     eps = 0.25 if trigger else 1e-5
     model = nn.Sequential(nn.Conv2d(1, 1, 1), nn.BatchNorm2d(1, eps))
-    assert _norm_eps(pt2e.prepare_qat(model, (torch.randn(2, 1, 2, 2),))) == eps, "eps was reset"
+    assert_equal(_norm_eps(pt2e.prepare_qat(model, (torch.randn(2, 1, 2, 2),))), eps)
 
 
 @defect(
     op="PT2E: lower_pt2e_quantized_to_x86",
-    backends=_X86,
+    backends=("x86",),
     needs=_TORCHAO,
     condition="A convolution's output is added to a tensor that is not channels-last, or is flattened.",
     symptom=Raises("RuntimeError: (For post op sum, accum tensor must be|view size is not compatible)"),
-    workaround="Give the model channels-last inputs, or lower it with `torch.compile`.",
+    slow=True,
 )
 def pt2e_lowering_ignores_layout(trigger: bool) -> None:
     """Direct lowering to oneDNN changes the layout of convolutions without adapting their neighbours."""

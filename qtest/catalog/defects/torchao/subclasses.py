@@ -252,6 +252,24 @@ def swizzled_view_scrambles_scales(trigger: bool) -> None:
 
 
 @defect(
+    op="view on Int4Tensor",
+    needs=TORCHAO,
+    condition="The view joins or splits a batch of matrices, whose rows have more than one group.",
+    symptom=Wrong("^result", as_if=lambda case: {"instead": _same_signs}),
+    operators=("Int4Tensor.*.operations",),
+    when=_applies("view_2d", "view_3d"),
+)
+def int4_view_scrambles_scales(trigger: bool) -> None:
+    """A view reshapes the transposed scales of an int4 tensor as they lie, so groups get those of others."""
+    from torchao.quantization import Int4Tensor
+
+    groups = 2 if trigger else 1
+    scales, pairs = _ramp(2, groups, 3), torch.zeros(2, 3, 16 * groups, dtype=torch.int8)
+    joined = Int4Tensor(pairs, scales, scales, [1, 1, 32], (2, 3, 32 * groups)).view(6, 32 * groups)
+    assert_near(joined.scale, torch.cat(list(scales), 1))
+
+
+@defect(
     op="slice on MXTensor",
     needs=MX_FORMATS,
     condition="Columns are sliced, as tensor parallelism does, from a weight with swizzled scales.",

@@ -135,6 +135,7 @@ def safetensors_needs_dotted_names(trigger: bool) -> None:
     project="torchao",
     condition="The checkpoint is loaded on a CPU with another vector width than the one that saved it.",
     cpu="x86 with AVX2 or AVX-512.",
+    slow=True,
     symptom=Wrong(instead="Each output has the codes of another."),
     workaround="Quantize on the machine that runs the model.",
     control_is_workaround=True,
@@ -155,6 +156,7 @@ def int4_checkpoint_depends_on_isa(trigger: bool) -> None:
     symptom=(Crashes("SIGSEGV"), Wrong(unpredictable="The kernel reads past the end of each row.")),
     workaround="Pad the width to a multiple of 16.",
     control_is_workaround=True,
+    slow=True,
 )
 def compiled_int8_weights_crash(trigger: bool) -> None:
     """Inductor sends an int8 layer of any width to _weight_int8pack_mm, which crashes on some."""

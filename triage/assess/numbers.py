@@ -127,6 +127,8 @@ def _is_steady(samples: Samples) -> bool:
 
 def _varies(runs: Sequence[Samples]) -> bool:
     """By chance, that is. A number that one commit moved to another level is steady on that level."""
+    if len(set(chain(*runs))) < 2:
+        return False
     if any(map(_differ, runs)):
         return True
     values = [run[0] for run in runs]

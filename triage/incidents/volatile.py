@@ -71,7 +71,11 @@ _ABOUT_NETWORK = re.compile(r"(?i)connection|connect(?:ing)?\b|refused|\bbind|li
 _CODE = re.compile(r"""(?<!at )\b0x[\da-fA-F]{1,8}\b|(?<=['"])(?=\d*[a-f])[\da-f]{7,}(?=['"])""")
 _PORT = re.compile(r"(?<![\d.])\d{4,5}(?!\.?\d| ?bytes)")
 
+# Each line of an error is asked for its shape and for its numbers in turn.
+_cleaned = lru_cache(maxsize=64)(clean)
 
+
+@lru_cache(maxsize=64)
 def _without_volatile_text(line: str) -> str:
     for needed, pattern, replacement in _VOLATILE:
         if needed in line:
@@ -86,20 +90,21 @@ def _without_numbers(text: str) -> str:
 @lru_cache(maxsize=4096)
 def normalise(line: str) -> str:
     """One line without addresses, temporary paths, times, ports and any measured number."""
-    line = _SERIES.sub(BLANK, _without_numbers(_without_volatile_text(clean(line)[: 4 * LINE_LIMIT])))
+    line = _SERIES.sub(BLANK, _without_numbers(_without_volatile_text(_cleaned(line)[: 4 * LINE_LIMIT])))
     return " ".join(line.split())[:LINE_LIMIT]
 
 
 @lru_cache(maxsize=4096)
 def with_measurements(line: str) -> str:
     """The whole line in the same way, with the measured numbers left in."""
-    line = _without_volatile_text(clean(line)[:_MEASURED_LIMIT])
+    line = _without_volatile_text(_cleaned(line)[:_MEASURED_LIMIT])
     line = _INCIDENTAL.sub(lambda found: _without_numbers(found[0]), line)
     if _ABOUT_NETWORK.search(line):
         line = _PORT.sub(BLANK, line)
     return " ".join(_ANY_NUMBER.sub(lambda found: BLANK if found["time"] else found[0], line).split())
 
 
+@lru_cache(maxsize=4096)
 def wording(line: str) -> str:
     """The whole line as ``normalise`` gives its beginning."""
     return _SERIES.sub(BLANK, _without_numbers(with_measurements(line)))
@@ -107,7 +112,7 @@ def wording(line: str) -> str:
 
 def asserted_codes(line: str) -> list[str]:
     """Bit patterns and checksums, which elsewhere are addresses and ids, but in an assertion are results."""
-    return _CODE.findall(clean(line)) if "assert" in line[:30].lower() else []
+    return _CODE.findall(_cleaned(line)) if "assert" in line[:30].lower() else []
 
 
 @lru_cache(maxsize=4096)

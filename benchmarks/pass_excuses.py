@@ -84,11 +84,12 @@ def _fails(trial: Trial) -> bool:
     return error is not None and trial.excuse(error) is None
 
 
-def _faults_under(trial: Trial, error: Exception) -> Iterator[tuple[str, bool]]:
-    def raising(*_: object) -> Any:
-        raise RuntimeError("something else")
+def _raise_another_error(*_: object) -> Any:
+    raise RuntimeError("something else")
 
-    yield "another error", _fails(replace(trial, quantize=raising))
+
+def _faults_under(trial: Trial, error: Exception) -> Iterator[tuple[str, bool]]:
+    yield "another error", _fails(replace(trial, quantize=_raise_another_error))
     if Failure.of(error).kind is not Wrong:
         return
     for name, (kind, spoil) in product(_kernels(trial), SPOILS.items()):
@@ -160,6 +161,15 @@ def _in_result(change: Callable[..., None]) -> Callable[..., None]:
     return lambda result, *_: change(None, result)
 
 
+def _zero_extra_value(attention: Any, *_: Any) -> None:
+    attention.bias_v.fill_(0)
+
+
+def _zero_weight(_: None, __: Any, quantized: Any, *___: Any) -> None:
+    layer = quantized[1][0].orig_module
+    layer.set_weight_bias(layer.weight().clone().fill_(0), layer.bias())
+
+
 def _first_scaled(result: Any, *_: Any) -> Any:
     return _scaled(result[0]), *result[1:]
 
@@ -172,10 +182,7 @@ IN_TOOLS: dict[str, tuple[str, Callable[[], None]]] = {
     "attention_batch_first": ("with_the_batch_first", _after(f"{_ATTENTION}.forward", _first_scaled)),
     "attention_bias_v_range": (
         "keeps_its_extra_value_qnnpack",
-        _after(
-            "quantization.convert",
-            lambda model, *_: setattr(model[0], "bias_v", model[0].bias_v.clone().fill_(0)),
-        ),
+        _after("nn.quantized.MultiheadAttention.from_observed", _zero_extra_value),
     ),
     "attention_dequantize_loses_weights": (
         "dequantizes_plain_qnnpack",
@@ -183,12 +190,7 @@ IN_TOOLS: dict[str, tuple[str, Callable[[], None]]] = {
     ),
     "qnnpack_bias_correction_ignored": (
         "loses_the_mean_error_linear_all_batches_qnnpack",
-        _after(
-            "quantization._correct_bias.bias_correction",
-            lambda _, model, quantized, *__: quantized[1][0].set_weight_bias(
-                quantized[1][0].weight().clone().fill_(0), quantized[1][0].bias()
-            ),
-        ),
+        _after("quantization._correct_bias.bias_correction", _zero_weight),
     ),
     "equalize_constant_channel": (
         "pruned_channel_outgoing",
@@ -260,7 +262,7 @@ IN_TOOLS: dict[str, tuple[str, Callable[[], None]]] = {
     ),
     "shadow_takes_quantized_module_for_float": (
         "shadows_quantized_hardswish_qnnpack",
-        _after("ns._numeric_suite_fx.extract_shadow_logger_info", lambda results, *_: _scaled(results)),
+        _after("ns._numeric_suite_fx.add_shadow_loggers", _raise_another_error),
     ),
     "multi_mapping_moves_entries": (
         "when_joined_second",

@@ -8,6 +8,9 @@ import re
 from dataclasses import dataclass
 from importlib import import_module, metadata
 
+from qtest.defects import unsupported
+from qtest.generation.backends import Backend
+
 
 @dataclass(frozen=True)
 class FlowSupport:
@@ -114,3 +117,9 @@ def explain_import_error(error: ImportError) -> str | None:
     """The reason for a failed import, if a missing flow accounts for it."""
     reasons = (flow.why_missing() for flow in FLOWS.values() if flow.owns(error))
     return next(filter(None, reasons), None)
+
+
+def require_cpu(backend: Backend | None) -> None:
+    """Skip the running test on a backend of another device, where it would pass without running there."""
+    if backend and backend.device_type != "cpu":
+        unsupported(f"the flows run on the CPU, not on {backend.device}")

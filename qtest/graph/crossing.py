@@ -19,8 +19,10 @@ from qtest.defects import (
     unsupported,
 )
 from qtest.defects.backends import current_backends
+from qtest.generation import running
 from qtest.graph import nodes
 from qtest.graph.assertions import FLOAT_NOISE_DB, assert_agree
+from qtest.graph.availability import require_cpu
 from qtest.graph.cases import ANY_KERNELS, ModelCase
 from qtest.graph.expectation import Expectation
 from qtest.graph.flows import flow
@@ -62,6 +64,7 @@ class Trial:
                 shared_stages(flow_name, name, model, batches) if share else flow(flow_name)(model, batches)
             )
 
+        require_cpu(running.state().backend)
         kernels = case.kernels_in(flow_name)
         if kernels is None:
             raise ValueError(f"{case.name} does not apply to {flow_name}")
@@ -100,16 +103,17 @@ class Trial:
 
     def worked_around(self) -> "Trial":
         """The same model with each workaround that applies. Its kernels are no longer those of the case."""
-        model = self._traced
-        for _, where in self._candidates:
+        model, applied = self._traced, []
+        for defect, where in self._candidates:
             if where.workaround and where.nodes(model):
                 model = nodes.trace(nodes.edited(model, where.when, where.workaround), self.batches[0])
-        if model is self._traced:
+                applied.append(defect.id)
+        if not applied:
             return self
         assert_agree(
             self.model, model, self.batches[0], FLOAT_NOISE_DB, "a workaround differs from the model"
         )
-        case = replace(self.case, name=f"{self.case.name} worked around")
+        case = replace(self.case, name=f"{self.case.name} around {', '.join(applied)}")
         return replace(self, case=case, kernels=self.kernels and ANY_KERNELS, model=model)
 
     def _judge_workarounds(self) -> list[Defect]:
@@ -133,7 +137,7 @@ class Trial:
                 self.verify(predictions)
             except Exception as other:
                 predicted = "; ".join(prediction.instead for prediction in predictions)
-                error.add_note(f"Not as known ({predicted}): {str(other).splitlines()[0]}")
+                error.add_note(f"Not as known ({predicted}): {other}".splitlines()[0])
                 return False
             return True
 
@@ -154,7 +158,10 @@ class Trial:
 
     @cached_property
     def _traced(self) -> fx.GraphModule:
-        return nodes.trace(self.model, self.batches[0])
+        try:
+            return nodes.trace(self.model, self.batches[0])
+        except fx.proxy.TraceError:  # TorchScript takes models that FX cannot trace. They meet no condition.
+            return fx.symbolic_trace(nn.Identity())
 
     @property
     def _candidates(self) -> list[tuple[Defect, AtNodes]]:

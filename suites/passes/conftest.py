@@ -8,6 +8,7 @@ import gc
 
 import pytest
 
+from qtest.generation.per_backend import backend_of
 from qtest.graph import availability
 from qtest.suites.passes.shortcuts import put_engines_side_by_side, take_shortcuts
 
@@ -29,6 +30,7 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_runtest_setup(item):
+    availability.require_cpu(backend_of(getattr(item, "obj", None)))
     for marker in item.iter_markers("flow"):
         for flow in marker.args:
             if reason := availability.why_missing(flow):

@@ -9,7 +9,10 @@ from torch.ao.nn import quantized
 from qtest.catalog.models import MODELS
 from qtest.catalog.models.architectures import EMBEDDING, RECURRENT
 from qtest.defects import catalog
+from qtest.generation import running
+from qtest.generation.backends import Backend
 from qtest.graph import flows, nodes
+from qtest.graph.cases import Net
 from qtest.graph.crossing import Trial, cross
 from qtest.graph.sharing import shared_stages
 
@@ -127,3 +130,19 @@ def test_only_the_stated_refusal_is_a_skip():
     for refused in ({"fbgemm": "other words"}, {"qnnpack": "Expected a value"}):
         with pytest.raises(pytest.xfail.Exception, match="conv_padding_same"):
             cross("eager_static", replace(case, refused=refused))
+
+
+def test_backend_of_another_device_is_not_tested_on_the_cpu():
+    with (
+        running.changed(backend=Backend("other", device="meta")),
+        pytest.raises(pytest.skip.Exception, match="meta"),
+    ):
+        cross("eager_static", CASES["linear"])
+
+
+def test_model_that_fx_cannot_trace_fails_with_its_own_fault():
+    def build():
+        return Net(lambda m, x: m.a(x) if x.dim() == 2 else x, a=torch.nn.Linear(4, 4))
+
+    with pytest.raises(AssertionError, match="wrong kernels"):
+        cross("script_traced", replace(CASES["linear"], build=build, kernels="conv2d"))

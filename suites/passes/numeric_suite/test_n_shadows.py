@@ -12,7 +12,6 @@ from torch.ao.ns import _numeric_suite_fx as ns
 from torch.ao.ns.fx import n_shadows_utils
 from torch.ao.ns.fx.qconfig_multi_mapping import QConfigMultiMapping
 from torch.ao.quantization import quantize_fx
-from torch.ao.quantization.backend_config import get_native_backend_config
 
 from qtest import instantiate_backend_tests, instantiate_parametrized_tests
 from qtest.catalog.defects.passes.numeric_suite import multi_mapping_moves_entries, n_shadows_keyword_tensor
@@ -36,7 +35,7 @@ def everywhere(qconfig):
 
 
 def n_shadows(model, batches, candidates, **options):
-    return ns.prepare_n_shadows_model(model, batches[0], candidates, get_native_backend_config(), **options)
+    return ns.prepare_n_shadows_model(model, batches[0], candidates, fx.native_backend(), **options)
 
 
 def measure(prepared, model, batches, **options):
@@ -143,9 +142,7 @@ class TestFXNumericSuiteNShadows:
         blocks = [nn.Linear(4, 5), function(torch.sin), nn.Sequential(nn.Linear(5, 6), nn.ReLU())]
         model, batches = chain([*blocks, function(F.linear, 2, 6)], 0)
         mapping = everywhere(COARSE).set_module_name("2", None)
-        prepared = ns._prepare_n_shadows_add_loggers_model(
-            model, batches[0], mapping, get_native_backend_config()
-        )
+        prepared = ns._prepare_n_shadows_add_loggers_model(model, batches[0], mapping, fx.native_backend())
         logs = measure(prepared, model, batches)["model"]["node_output"]
         exact = [*zip(*(block_values(model, batch) for batch in batches), strict=True)]
         carried = alone(model[0], exact[0], COARSE)
@@ -162,9 +159,9 @@ class TestFXNumericSuiteNShadows:
             [function(F.linear, 5, 4), function(F.linear, 6, 5), function(F.linear, 3, 6)], 0
         )
         mapping = everywhere(qconfig).set_module_name("1", None)
-        logs = ns._n_shadows_compare_weights(model, batches[0], mapping, get_native_backend_config())[
-            "model"
-        ]["weight"]
+        logs = ns._n_shadows_compare_weights(model, batches[0], mapping, fx.native_backend())["model"][
+            "weight"
+        ]
         assert [name[-3:] for name in logs] == ["0_0", "0_1", "2_0", "2_1"]
         for place in (0, 2):
             (exact,), (rounded,) = (logs[f"subgraph_{place}_{number}"] for number in (0, 1))

@@ -17,10 +17,8 @@ def _assert_equalizes(model: nn.Module, *shape: int, left_out: str = "") -> None
     from torch.ao.quantization.fx import _equalize
     from torch.ao.quantization.quantize_fx import prepare_fx
 
-    x, equalization = (
-        torch.randn(shape) * 5,
-        tq.QConfigMapping().set_global(_equalize.default_equalization_qconfig),
-    )
+    default: Any = _equalize.default_equalization_qconfig
+    x, equalization = torch.randn(shape) * 5, tq.QConfigMapping().set_global(default)
     if left_out:
         equalization.set_module_name(left_out, None)
     prepared = prepare_fx(copy.deepcopy(model), everywhere(), (x,), _equalization_config=equalization)

@@ -1,5 +1,7 @@
 """Known defects of the numeric suites."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -18,12 +20,12 @@ def shadow_logger_drops_samples(trigger: bool, workaround: bool = False) -> None
     """ShadowLogger takes a batch for an LSTM's tuple, and logs only its first sample."""
     from torch.ao.ns._numeric_suite import ShadowLogger
 
-    class BatchLogger(ShadowLogger):
-        def forward(self, x: torch.Tensor, y: torch.Tensor) -> None:
-            self.stats["quantized"].append(x)
-            self.stats["float"].append(y)
+    class BatchLogger(nn.Module):
+        def forward(self, quantized: torch.Tensor, floating: torch.Tensor) -> None:
+            self.stats = {"quantized": [quantized], "float": [floating]}
 
-    logger, batch = BatchLogger() if workaround else ShadowLogger(), torch.ones(2 if trigger else 1, 3)
+    logger: Any = BatchLogger() if workaround else ShadowLogger()
+    batch = torch.ones(2 if trigger else 1, 3)
     logger(batch, batch)
     shape = logger.stats["float"][0].shape
     assert shape == batch.shape, f"logged the shape {shape}, expected {batch.shape}"

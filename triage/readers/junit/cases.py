@@ -79,8 +79,13 @@ def _failed(errors: list[Error], duration: float, output: str) -> Try:
     return Try(outcome, duration, tuple(errors), output=output)
 
 
+@lru_cache(maxsize=256)  # Many tests are skipped for few reasons.
+def _reason(text: str) -> str:
+    return clean(text, TEXT_LIMIT).strip()
+
+
 def _skipped(child: Child, duration: float) -> Try:
-    reason = clean(child.attributes.get("message") or child.text, TEXT_LIMIT).strip()
+    reason = _reason(child.attributes.get("message") or child.text)
     if reason.startswith(_CTEST_FAILURES):
         return Try(Outcome.FAILED, duration, (Error(reason),))
     expected = "xfail" in child.attributes.get("type", "").lower()

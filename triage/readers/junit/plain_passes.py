@@ -10,6 +10,8 @@ from functools import lru_cache
 from itertools import compress
 from typing import NamedTuple
 
+from qtest.triage.text import clean_id
+
 _OUTPUT = r"<system-(?:out|err)(?: ?/>|>[^<&\]\x80-\xff]*</system-(?:out|err)>)"
 _END = rf" ?(?:/>|>\s*(?:{_OUTPUT}\s*)*</testcase>)\s*+"
 _SAMPLE = re.compile(rf'<testcase((?: [a-zA-Z]\w*="[^"<]*")+){_END}', re.ASCII)
@@ -60,6 +62,10 @@ def split(data: bytes) -> Iterator[bytes | Stretch]:
         parts[pattern.groupindex[name] :: width] if name in pattern.groupindex else []
         for name in Stretch._fields
     ]
+    ids = "\n".join((*set(columns[1]), *columns[2]))
+    if clean_id(ids) != ids:  # Secrets are masked case by case.
+        yield data
+        return
     start = 0
     for end in (*compress(range(len(between) - 1), between), len(between) - 1):
         if end > start:

@@ -67,12 +67,8 @@ class Suite:
                 self.results.labels.setdefault(test, {})[name] = clean(child.attributes.get("value", ""))
 
     def add_passes(self, stretch: Stretch) -> bool:
-        """Add them all, or none if one has a namesake or a secret."""
-        classnames = set(stretch.classname)
-        names = "\n".join((*classnames, *stretch.name))
-        if clean_id(names) != names:
-            return False
-        for classname in classnames.difference(self._prefixes):
+        """Add them all, or none if one has a namesake."""
+        for classname in set(stretch.classname).difference(self._prefixes):
             self._prefix(classname, stretch.file[stretch.classname.index(classname)] if stretch.file else "")
         tests = list(map(add, map(self._prefixes.__getitem__, stretch.classname), stretch.name))
         passed, before = self.results.passed, len(self.results.passed)

@@ -139,6 +139,8 @@ class _Pattern:
 
     def match(self, call: Call) -> dict[str, Any] | None:
         formals = {formal.name: formal for formal in call.function._schema.arguments}
+        if len(self.args) > len(formals):  # A method that takes its sizes one by one.
+            return None
         actual = {name: _spelled_out(formals[name], value) for name, value in call.named().items()}
         given: dict[str, Any] = {}
         fixed: list[tuple[ast.expr, Any]] = []

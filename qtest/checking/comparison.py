@@ -1,5 +1,6 @@
 """What a check learns from the float model: the SQNR, faults of the passes, and layers' costs and names."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -39,7 +40,8 @@ class _Work:
             work += _WORK_PER_ELEMENT * made[0].numel()
             if computes[0] in PRODUCTS:
                 is_weighted = computes[0] in ("conv", "linear") and len(given) > 1
-                work += 2 * made[0].numel() * (given[1][0].numel() if is_weighted else given[-1].shape[0])
+                summed = given[1].shape[1:] if is_weighted else given[-2:][0].shape[-1:]
+                work += 2 * made[0].numel() * math.prod(summed)
                 self.products += 1
         self.total += work * self.products
         return result
@@ -48,6 +50,7 @@ class _Work:
 class Comparison:
     def __init__(self, quantized: nn.Module, float_model: nn.Module, judge: Judge) -> None:
         self.ranking = Ranking()
+        self.trouble = ""
         self._quantized, self._float_model, self._judge = quantized, float_model, judge
         self._paths = {path for path, _ in float_model.named_modules()}
         self._findings: dict[str, Finding] = {}
@@ -75,10 +78,19 @@ class Comparison:
         signal, noise = energies(self._wanted, got)
         self._signal, self._noise = self._signal + signal, self._noise + noise
         self._batches += 1
-        if not self._compared:
-            self._compare_layers(self._affordable_part(batch))
-        elif self._compared < MOST_BATCHES and self._spent + self._work <= WORK_BUDGET:
-            self._compare_layers(batch)
+        if not (self._judge.checked or self._judge.unchecked):
+            return
+        try:
+            if not self._compared:
+                self._compare_layers(self._affordable_part(batch))
+            elif self._compared < MOST_BATCHES and self._spent + self._work <= WORK_BUDGET:
+                self._compare_layers(batch)
+        except UsageError:
+            raise
+        except Exception as error:  # A model may do anything, and what its kernels showed must not be lost.
+            self.trouble = (
+                f"The layers could not be compared with the float model: {type(error).__name__}: {error}"
+            )
 
     @property
     def sqnr(self) -> float | None:
@@ -91,12 +103,12 @@ class Comparison:
         return [*renamed, *self._findings.values()]
 
     def notes(self) -> list[str]:
-        notes = []
-        if self._rows or self._compared < self._batches:
+        notes = [self.trouble] if self.trouble else []
+        if self._rows or 0 < self._compared < self._batches:
             part = self._rows or f"the first {self._compared} of {self._batches} batches"
             notes.append(f"Layers are compared with the float model and ranked on {part}.")
         if self._batches and not (self._signal or self._noise):
-            notes.append("The two models have no output of the same shape, so there is no SQNR.")
+            notes.append("The two models have no outputs of one shape to compare, so there is no SQNR.")
         if left_out := sorted(self._unpaired | self.ranking.unranked):
             listed = ", ".join(left_out[:5]) + (", ..." if len(left_out) > 5 else "")
             notes.append(f"Not compared with the float model: {count(len(left_out), 'layer')} ({listed}).")
@@ -124,6 +136,8 @@ class Comparison:
         pairing = pair_layers(
             record(self._float_model, batch), record(self._quantized, batch, self._judge.rerun)
         )
+        if self._wanted and not (self._signal or self._noise or pairing.pairs):
+            raise UsageError("the float model shares no layer and no output with the quantized model")
         self._note_names(pairing)
         for pair in pairing.differing:
             found = pass_finding(pair, self._name(pair), self._quantized)

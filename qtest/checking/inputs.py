@@ -25,8 +25,13 @@ class Subject:
 
     def batches(self) -> Iterator[Batch]:
         number = 0
-        for number, each in enumerate(self.given, 1):
-            yield _batch(each, number)
+        try:
+            for number, each in enumerate(self.given, 1):
+                yield _batch(each, number)
+        except UsageError:
+            raise
+        except Exception as error:
+            raise UsageError(f"reading batch {number + 1} failed: {type(error).__name__}: {error}") from error
         if not number:
             raise UsageError("there are no batches, so nothing can be checked")
 
@@ -36,6 +41,8 @@ def subject(quantized: Any, batches: Any, float_model: Any, operators: Sequence[
         raise UsageError(
             f"batches must be a list of batches, not {_kind(batches)}: put a single batch in [ ]"
         )
+    if quantized is float_model is not None:
+        raise UsageError("the float model is the quantized model itself: quantize a copy, or pass None")
     checked = _model(quantized, "the quantized model")
     original = None if float_model is None else _model(float_model, "the float model")
     return Subject(checked, batches, original, operators)
@@ -43,7 +50,7 @@ def subject(quantized: Any, batches: Any, float_model: Any, operators: Sequence[
 
 def through_flow(name: str, float_model: Any, batches: Any) -> Subject:
     """Quantizes the model with one of the suites' flows, which calibrates on the same batches."""
-    plain = subject(float_model, batches, float_model)
+    plain = subject(float_model, batches, None)
     model, listed = plain.quantized, list(plain.given)
     to_evaluation(model)
     inputs = [_positional(model, batch) for batch in Subject(model, listed, None).batches()]

@@ -13,15 +13,15 @@ from qtest.checking.binding import Bound, Records
 from qtest.checking.findings import finding, pass_defect_raising, write_script
 from qtest.checking.position import Position, ending
 from qtest.checking.result import Finding
+from qtest.checking.stand_ins import as_tensors, real_values
 from qtest.defects import Crashed, Limit, Mutates, Wrong, isolated
 from qtest.defects.symptoms import Failure
 from qtest.graph.calls import Call, Dispatching, tensors_in
-from qtest.operators import Close, Quantized, Refused, Rounded, Tensor
+from qtest.operators import Refused, Rounded
 from qtest.operators.compare import compare
 from qtest.operators.excuses import Excuses
 from qtest.operators.execution import describe
 from qtest.operators.faults import Fault
-from qtest.operators.tensors import STORAGE, along, limits
 
 MOST_SCRIPTS = 10
 """A script holds its call's tensors as text, which takes megabytes for a large layer."""
@@ -129,7 +129,7 @@ class Judge:
         if wrong:
             fault = Fault(bound.case, Failure(Wrong, wrong.message, wrong.steps), wrong.assertion, got)
             if self._report(call, bound, fault):
-                call.meant = _real_values(expected)
+                call.meant = real_values(expected, got)
         self._note_overwritten(call, bound)
 
     def _note_overwritten(self, call: Call, bound: Bound) -> None:
@@ -155,7 +155,7 @@ class Judge:
         if bound:
             self.checked += 1
             self._report(call, bound, Fault(bound.case, failure))
-        substitute = _as_tensors(expected[0] if bound and bound.returned else expected)
+        substitute = as_tensors(expected[0] if bound and bound.returned else expected)
         if substitute is None:
             cause = pass_defect_raising(failure)
             self.refusal = finding(call.layer, call.name, failure.kind.label, failure.message, cause)
@@ -198,35 +198,3 @@ def _with_free_ties(expected: Any) -> Any:
     if isinstance(expected, list):
         return [_with_free_ties(each) for each in expected]
     return replace(expected, steady_ties=False) if isinstance(expected, Rounded) else expected
-
-
-def _real_values(expected: Any) -> torch.Tensor | None:
-    tensor = _as_tensors(expected[0] if isinstance(expected, list) else expected)
-    if tensor is None or not (tensor.is_quantized or tensor.is_floating_point()):
-        return None
-    real: torch.Tensor = tensor.dequantize() if tensor.is_quantized else tensor
-    return real
-
-
-def _as_tensors(expected: Any) -> Any:
-    """What a right kernel would return, or None if the expectation does not say."""
-    match expected:
-        case list():
-            results = tuple(map(_as_tensors, expected))
-            return None if any(each is None for each in results) else results
-        case Rounded(axis=None):
-            steps = expected.real / along(expected.scale, None, 0) + expected.zero_point
-            values = np.clip(np.rint(steps), *limits(expected.dtype))
-            if expected.dtype not in STORAGE:
-                return _as_tensors(Tensor(values, expected.dtype))
-            return _as_tensors(Quantized(values, expected.dtype, "", expected.scale, expected.zero_point))
-        case Quantized(axis=None):
-            integers = _as_tensors(Tensor(expected.values, STORAGE[expected.dtype]))
-            return torch._make_per_tensor_quantized_tensor(
-                integers, float(expected.scale), int(expected.zero_point)
-            )
-        case Close(dtype=str(dtype)):
-            return _as_tensors(Tensor(np.asarray(expected.real), dtype))
-        case Tensor() if not isinstance(expected, Quantized):
-            return torch.tensor(np.ascontiguousarray(expected.values)).to(getattr(torch, expected.dtype))
-    return None

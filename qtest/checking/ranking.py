@@ -159,8 +159,6 @@ class _Alone:
         if not self.pair.layer.is_dynamic:
             return self._pairing.actual.grids.get(number)
         call = self.pair.layer.steps[-1].call
-        if call.takes_torchao:  # Its grids are by row, which one outlier does not spoil.
-            return None
         is_reduced = call.named().get("reduce_range")
         return dynamic_grid(real, 127 if is_reduced and torch.backends.quantized.engine != "qnnpack" else 255)
 
@@ -180,6 +178,7 @@ class _Alone:
 
 
 def _trouble(part: str, real: torch.Tensor, grid: Grid) -> str | None:
+    real = real.nan_to_num(0.0)
     clipped = grid.clip(real)
     beyond = (real - clipped).abs() > grid.scale
     if energies([real], [clipped])[1] > energies([clipped], [grid.round(real)])[1] and beyond.any():

@@ -70,7 +70,7 @@ class Result:
     """True only if every quantized call was checked and is right.
 
     `unchecked_ops` counts the calls that no record could judge, by operator. `layers` has the costliest
-    first. `notes` say what the figures leave out.
+    first. `notes` say what the figures leave out, and why the check was `cut_short` if it was.
     """
 
     backend: str
@@ -80,6 +80,7 @@ class Result:
     findings: list[Finding] = field(default_factory=list)
     layers: list[LayerCost] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    cut_short: bool = False
 
     @property
     def unchecked(self) -> int:
@@ -89,7 +90,7 @@ class Result:
     def status(self) -> Status:
         if self.findings or not (self.checked or self.unchecked):
             return Status.FAIL
-        return Status.INCOMPLETE if self.unchecked else Status.PASS
+        return Status.INCOMPLETE if self.unchecked or self.cut_short else Status.PASS
 
     @property
     def headline(self) -> str:

@@ -1,6 +1,8 @@
 """Runs a check in a child process, and again in a new one if a kernel kills that."""
 
 import signal
+import sys
+import threading
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
@@ -42,7 +44,7 @@ def supervise(subject: Subject, progress: Progress = lambda text: None) -> Resul
             if is_new:
                 continue
             note = "The check ended at the crash, and no other call is counted."
-            result = Result(torch.backends.quantized.engine, notes=[note])
+            result = Result(torch.backends.quantized.engine, notes=[note], cut_short=True)
         repeated = {each.op for each in result.findings if each.kind == Crashes.label}
         once = [each for each in crashes.values() if each.op not in repeated]
         return replace(result, findings=[*result.findings, *once])
@@ -80,6 +82,7 @@ def _examine(subject: Subject, judge: Judge, progress: Progress) -> Result:
         findings=comparison.findings(findings),
         layers=comparison.ranking.layers(),
         notes=comparison.notes(),
+        cut_short=bool(comparison.trouble),
     )
 
 
@@ -88,8 +91,17 @@ def _run_judged(subject: Subject, batch: Batch, judge: Judge, progress: Progress
         progress(call.layer)
         return judge.run(call)
 
+    def note_thread(*_: object) -> None:
+        """Calls are caught in one thread only, so what another one runs is unknown."""
+        sys.setprofile(None)
+        judge.unchecked["a thread that the model started"] += 1
+
     judge.start_batch()
-    return watch(subject.quantized, batch.map(torch.clone), execute)
+    threading.setprofile(note_thread)
+    try:
+        return watch(subject.quantized, batch.map(torch.clone), execute)
+    finally:
+        threading.setprofile(None)
 
 
 def _stop(error: Exception, judge: Judge, number: int, is_float_right: bool) -> Finding:

@@ -5,7 +5,9 @@ of torchao's tensors is caught earlier still, before the tensor takes it apart.
 """
 
 import dataclasses
+import sys
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
@@ -19,6 +21,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from qtest.graph.layer_names import LayerNames
 
 QUANTIZED_DTYPES = (torch.quint8, torch.qint8, torch.qint32, torch.quint4x2, torch.quint2x4)
+CODES = (torch.int8, torch.uint8, torch.float8_e4m3fn, torch.float8_e5m2)
+"""The ordinary dtypes that quantized values are kept in."""
 
 _QUANTIZED_NAMESPACES = ("quantized", "_quantized", "quantized_decomposed", "onednn", "sparse", "torchao")
 _QUANTIZED_ATEN = (
@@ -107,7 +111,12 @@ class Call:
     def is_quantized(self) -> bool:
         if self.name.partition("::")[0] in _QUANTIZED_NAMESPACES or self.name.startswith(_QUANTIZED_ATEN):
             return True
-        return any(map(_is_quantized, tree_leaves((self.args, self.kwargs))))
+        given = tree_leaves((self.args, self.kwargs))
+        if not self.name.startswith("aten::") and any(
+            getattr(each, "dtype", None) in CODES for each in given
+        ):
+            return True
+        return any(map(_is_quantized, given))
 
     def named(self) -> dict[str, Any]:
         """The arguments by their names in the schema, with the defaults that the dispatcher leaves out."""
@@ -191,6 +200,7 @@ def watch(model: nn.Module, batch: Batch, execute: Execute = Call.run) -> Any:
     with (
         torch.random.fork_rng(devices=[]),
         torch.no_grad(),
+        torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext(),
         torch.jit.optimized_execution(False),  # type: ignore[attr-defined]
         torch._C._AutoDispatchBelowAutograd(),
     ):

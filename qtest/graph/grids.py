@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from qtest.graph.calls import Call, is_torchao, tensors_in
+from qtest.graph.calls import Call
 
 _STORAGE = {torch.quint8: torch.uint8, torch.qint8: torch.int8, torch.qint32: torch.int32}
 _CONVERSIONS = re.compile(r"(de)?quantize($|_per_|_affine)|_?fake_quant|fused_moving_avg_obs_fake_quant")
@@ -86,11 +86,9 @@ def result_grid(call: Call, result: torch.Tensor) -> Grid | None:
 
 
 def torchao_grid(weight: Any) -> Grid | None:
-    """Of an integer weight of torchao's, unless the layer also scales or clips its input."""
-    changes_input = any(
-        getattr(weight, name, None) is not None for name in ("act_pre_scale", "act_quant_scale")
-    )
-    if changes_input or type(weight).__name__ not in ("Int8Tensor", "IntxUnpackedToInt8Tensor"):
+    """Of an integer weight of torchao's, unless a factor has been moved from it to the input."""
+    is_integer = type(weight).__name__ in ("Int8Tensor", "IntxUnpackedToInt8Tensor")
+    if not is_integer or getattr(weight, "act_pre_scale", None) is not None:
         return None
 
     def spread(values: torch.Tensor) -> torch.Tensor:
@@ -103,16 +101,6 @@ def torchao_grid(weight: Any) -> Grid | None:
 
     zero_point = torch.zeros(()) if weight.zero_point is None else spread(weight.zero_point)
     return Grid(spread(weight.scale), zero_point, int(weight.qdata.min()), int(weight.qdata.max()))
-
-
-def rounds_its_input(call: Call) -> bool:
-    """Whether the call fits a grid to its float input."""
-    weights = filter(is_torchao, tensors_in([call.args, call.kwargs]))
-    return call.operator.endswith("_dynamic") or any(
-        getattr(weight, name, None)
-        for weight in weights
-        for name in ("act_quant_kwargs", "activation_quantization")
-    )
 
 
 def dynamic_grid(real: torch.Tensor, highest: int) -> Grid:

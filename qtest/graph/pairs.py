@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from qtest.graph.calls import is_torchao
 from qtest.graph.grids import (
@@ -15,7 +15,6 @@ from qtest.graph.grids import (
     dynamic_grid,
     grid_of,
     is_conversion,
-    rounds_its_input,
     torchao_grid,
     unpacked,
 )
@@ -89,7 +88,12 @@ class Layer:
 
     @cached_property
     def real(self) -> torch.Tensor:
-        """The first result, as a kernel without faults would have given it."""
+        """The first result, as a kernel without faults would have given it.
+
+        A layer of torchao's is run on its dequantized weight, which leaves out how it rounds its input.
+        """
+        if self.steps and self.steps[-1].call.takes_torchao and self.weights:
+            return self.tape.replay([_dequantized(self.steps[-1])], {})[self.results[0]]
         recorded = self.tape.real(self.results[0])
         meant = self.steps[-1].call.meant if self.steps else None
         if meant is None or meant.numel() != recorded.numel():
@@ -100,7 +104,7 @@ class Layer:
     @property
     def is_dynamic(self) -> bool:
         """Whether it rounds its own input, to the range that it finds."""
-        return any(rounds_its_input(step.call) for step in self.steps)
+        return any(step.call.operator.endswith("_dynamic") for step in self.steps)
 
     @property
     def rounds_once(self) -> bool:
@@ -129,6 +133,13 @@ class Layer:
 
 def _real(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.dequantize().float() if tensor.is_quantized or is_torchao(tensor) else tensor
+
+
+def _dequantized(step: Step) -> Step:
+    args, kwargs = tree_map_only(
+        is_torchao, lambda w: w.dequantize().to(w.dtype), (step.call.args, step.call.kwargs)
+    )
+    return replace(step, call=replace(step.call, args=args, kwargs=kwargs))
 
 
 def _rounds(step: Step) -> bool:
@@ -218,19 +229,13 @@ class Pair:
         )
         if self.error <= allowed or not self.layer.is_dynamic:
             return self.error <= allowed
-        return any(
-            self.error <= allowed + 2 * self._input_rounding(highest) for highest in self._input_levels()
-        )
+        return any(self.error <= allowed + 2 * self._input_rounding(highest) for highest in (127, 255))
 
     def rounded_partner(self) -> list[Step]:
         """The partner with the layer's weights in place of its own, wherever rounding explains them."""
         return (
             [_with_weights(step, self) for step in self.partner] if self.layer.weights else list(self.partner)
         )
-
-    def _input_levels(self) -> tuple[int, ...]:
-        """Torch's kernels are simulated as they are. Each of torchao's grids is finer than one of 5 bits."""
-        return (31,) if self.layer.steps[-1].call.takes_torchao else (127, 255)
 
     def _input_rounding(self, highest: int) -> float:
         rounded = {

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 from torch.utils._pytree import tree_map_only
 
-from qtest.graph.calls import LEAVING_TORCH, Batch, Call, Execute, is_torchao, tensors_in, watch
+from qtest.graph.calls import CODES, LEAVING_TORCH, Batch, Call, Execute, is_torchao, tensors_in, watch
 from qtest.graph.grids import Grid, is_conversion, result_grid
 from qtest.graph.kinds import is_move, kinds
 
@@ -245,7 +245,7 @@ class _Recorder:
                 self._writes[_memory(tensor)].append((self._numbers[id(tensor)][1], _Place.of(tensor), layer))
 
     def _note_constants(self, call: Call, given: list[torch.Tensor], made: list[torch.Tensor]) -> None:
-        from_rounded = any(id(each) in self._rounded or each.dtype in _WEIGHT_CODES for each in given)
+        from_rounded = any(id(each) in self._rounded or each.dtype in CODES for each in given)
         if is_conversion(call) or from_rounded or any(map(is_torchao, given)):
             for tensor in made:
                 if not any(tensor is each for each in given):
@@ -253,9 +253,6 @@ class _Recorder:
                         tensor,
                         result_grid(call, tensor) if call.meant is None else None,
                     )
-
-
-_WEIGHT_CODES = (torch.int8, torch.uint8, torch.float8_e4m3fn, torch.float8_e5m2)
 
 
 def _memory(tensor: torch.Tensor) -> int:

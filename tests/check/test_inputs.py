@@ -1,8 +1,10 @@
 """Models and batches as users have them."""
 
+import json
 import subprocess
 import sys
 from collections import UserDict
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import pytest
@@ -11,6 +13,8 @@ from torch import nn
 from torch.ao import quantization as tq
 
 import qtest
+from qtest.checking.render import as_json
+from qtest.graph.cases import Net
 from tests.check.models import perceptron
 
 
@@ -50,6 +54,9 @@ def test_every_form_of_batch_is_taken_and_the_models_are_left_alone():
         ({"batches": [torch.ones(2, 5)]}, "the float model fails on batch 1: RuntimeError: mat1 and mat2"),
         ({"batches": [torch.ones(2, 5)], "float_model": None}, "the quantized model fails on batch 1 at 0: "),
         ({"batches": [{"y": 1}], "float_model": None}, "fails on batch 1: TypeError"),
+        (dict.fromkeys(("quantized", "float_model"), nn.ReLU()), "quantize a copy"),
+        ({"float_model": nn.Linear(16, 3)}, "shares no layer and no output"),
+        ({"batches": (1 / n for n in [0])}, "reading batch 1 failed: ZeroDivisionError"),
         ({"quantized": None}, "the quantized model must be a torch.nn.Module, not None"),
         ({"float_model": nn.Linear(1, 1, device="meta")}, "the float model is on meta"),
     ],
@@ -58,6 +65,29 @@ def test_bad_usage_is_refused_by_name(change, message):
     given = dict(zip(("quantized", "batches", "float_model"), perceptron("eager_dynamic"), strict=True))
     with pytest.raises(ValueError, match=message):
         qtest.check(**given | change)
+
+
+@pytest.mark.parametrize("x", [torch.zeros(0, 16), torch.zeros(2, 16), torch.full((2, 16), torch.nan)])
+def test_degenerate_batches_give_valid_json(x):
+    quantized, _, model = perceptron()
+    report = json.loads(as_json([qtest.check(quantized, [x], model)]), parse_constant=pytest.fail)
+    assert report["backends"][0]["checked"] == 5
+
+
+def test_a_model_that_works_in_another_thread_does_not_pass():
+    model = Net(
+        lambda m, x: ThreadPoolExecutor().submit(m.b, m.a(x)).result(), a=nn.Linear(4, 4), b=nn.Linear(4, 4)
+    )
+    assert qtest.check(tq.quantize_dynamic(model), [torch.randn(2, 4)]).status == "incomplete"
+
+
+def test_a_model_that_cannot_run_twice_keeps_its_checked_calls_and_does_not_pass():
+    quantized, batches, model = perceptron()
+    tickets = [None]
+    model.register_forward_pre_hook(lambda *_: tickets.pop())
+    result = qtest.check(quantized, batches, model)
+    assert (result.status, result.checked) == ("incomplete", 5)
+    assert "could not be compared with the float model: IndexError" in result.notes[0]
 
 
 def test_check_is_the_function_whatever_came_first_and_costs_no_torch():

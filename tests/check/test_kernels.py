@@ -205,6 +205,13 @@ def test_views_and_attention_are_checked():
     assert result.checked > 20
 
 
+def test_a_wrong_move_is_not_reported_again_in_the_next_layer():
+    model = Net(lambda m, x: m.b(m.a(x).repeat(1, 2)), a=nn.Linear(4, 4), b=nn.Linear(8, 4))
+    checked = through("eager_static", model, 9, 4)
+    with wrong_kernel(torch.ops.aten.repeat.default, lambda result: result.flip(0), lambda y: y.is_quantized):
+        assert places(qtest.check(*checked)) == [("repeat", None)]
+
+
 def test_a_wrong_copy_is_found():
     model = Net(lambda m, x: torch.quantize_per_tensor(x, 0.1, 128, torch.quint8).repeat(2, 1).flip(1))
     assert qtest.check(model, [torch.randn(3, 9)])

@@ -56,6 +56,12 @@ def test_wrong_scales_are_found(config):
     assert places(qtest.check(model, batches, float_model)) == [("2", None)]
 
 
+def test_one_huge_activation_is_no_finding():
+    model, (x,), float_model = quantized("int8_dynamic")
+    x[0, 0, 0] = 3e4
+    qtest.check(model, [x], float_model).assert_right()
+
+
 def test_a_known_defect_is_named():
     model = Net(lambda m, x: F.linear(x, m.a.weight, bias=m.a.bias), a=nn.Linear(32, 8))
     assert places(qtest.check(*quantized("int8", model=model))) == [("linear", "linear_drops_keywords")]

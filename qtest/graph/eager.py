@@ -55,6 +55,8 @@ def qat(model: nn.Module, batches: Sequence[Inputs], qconfig: tq.QConfig | None 
     with intercepting(note_weights):
         lowered = lower()
     for layer in reference.modules():
+        if isinstance(layer, tq.FakeQuantize) and layer.dtype == torch.quint8:
+            layer.activation_post_process.quant_max = 255  # A kernel uses all 8 bits, whatever was observed.
         if hasattr(layer, "weight_fake_quant"):
             layer.get_submodule("weight_fake_quant").register_forward_hook(partial(_settle_ties, weights))
     return Stages(batches[0], model, unrounded, reference, lowered, lower)

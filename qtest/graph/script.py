@@ -11,6 +11,8 @@ from torch.ao import quantization as tq
 from qtest.graph import qconfigs
 from qtest.graph.stages import Inputs, Stages, calibrate, fresh
 
+_OBSERVERS: dict[str, list[torch.jit.ScriptModule]] = {}
+
 
 def to_torchscript(model: nn.Module, inputs: Inputs, *, traced: bool) -> torch.jit.ScriptModule:
     """Compile a copy of the model.
@@ -29,12 +31,20 @@ def to_torchscript(model: nn.Module, inputs: Inputs, *, traced: bool) -> torch.j
     return compiled.eval()
 
 
+def _compiled(qconfig: tq.QConfig) -> tq.QConfig:
+    """The passes would compile the observers for each model, and they only clone them."""
+    if repr(qconfig) not in _OBSERVERS:
+        _OBSERVERS[repr(qconfig)] = [torch.jit.script(make()) for make in qconfig]
+    activation, weight = _OBSERVERS[repr(qconfig)]
+    return tq.QConfig(lambda: activation, lambda: weight)
+
+
 def static(
     model: nn.Module, batches: Sequence[Inputs], qconfig: tq.QConfig | None = None, *, traced: bool = False
 ) -> Stages:
     """Post-training quantization, with the per-tensor weights that transposed convolutions need."""
     qconfig = qconfig or qconfigs.static(per_channel=False)
-    prepared = tq.prepare_jit(to_torchscript(model, batches[0], traced=traced), {"": qconfig})
+    prepared = tq.prepare_jit(to_torchscript(model, batches[0], traced=traced), {"": _compiled(qconfig)})
     calibrate(prepared, batches)
     lower = partial(tq.convert_jit, prepared)
     return Stages(batches[0], model, prepared, lower(debug=True), lower(), lower)
@@ -48,7 +58,9 @@ def dynamic(
     traced: bool = False,
 ) -> Stages:
     """Quantized weights, and activations quantized anew at each call."""
-    prepared = tq.prepare_dynamic_jit(to_torchscript(model, batches[0], traced=traced), {"": qconfig})
+    prepared = tq.prepare_dynamic_jit(
+        to_torchscript(model, batches[0], traced=traced), {"": _compiled(qconfig)}
+    )
     lower = partial(tq.convert_dynamic_jit, prepared)
     return Stages(batches[0], model, prepared, lower(debug=True), lower(), lower)
 

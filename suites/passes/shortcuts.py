@@ -28,8 +28,6 @@ def take_shortcuts(monkeypatch):
     if not why_missing("fx"):
         _record_no_stacks(monkeypatch)
         _build_native_backend_once(monkeypatch)
-    if not why_missing("script"):
-        _compile_each_qconfig_once(monkeypatch)
 
 
 def _copy_empty_tables_directly(monkeypatch):
@@ -65,16 +63,3 @@ def _build_native_backend_once(monkeypatch):
             copy.copy(native_handlers(backend)) if backend is native_backend() else handlers(backend)
         ),
     )
-
-
-def _compile_each_qconfig_once(monkeypatch):
-    """The TorchScript passes only clone the observers that they are given."""
-    passes = import_module(f"{_AO}.quantize_jit")
-    compile_observers, compiled = passes.script_qconfig, {}
-
-    def script_qconfig(qconfig):
-        if repr(qconfig) not in compiled:
-            compiled[repr(qconfig)] = compile_observers(qconfig)
-        return compiled[repr(qconfig)]
-
-    monkeypatch.setattr(passes, "script_qconfig", script_qconfig)

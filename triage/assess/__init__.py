@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, date, datetime
 
 from qtest.triage.assess.census import cut_short, lost_tests, no_test
-from qtest.triage.assess.comparison import Comparison
+from qtest.triage.assess.comparison import BaseComparison
 from qtest.triage.assess.counting import count_tests
 from qtest.triage.assess.failures import finished, is_unstable, judged
 from qtest.triage.assess.grouping import group
@@ -48,7 +48,7 @@ def assess(
     baselines = {
         name: Baseline(history, name, run) for name in {*history.configs(), *(c.config for c in configs)}
     }
-    comparison = Comparison(run, configs, baselines, settings, own_shard)
+    comparison = BaseComparison(run, configs, baselines, settings, own_shard)
 
     live = [entry for entry in quarantine if entry.expires >= today]
     failures = [*comparison.failures, *lost_tests(configs, own_shard)]

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import PurePosixPath
 
+from qtest.triage.model.ids import file_of
+
 _OF_TESTS = re.compile("test|spec", re.IGNORECASE)
 _NOT_CODE = frozenset({".json", ".yml", ".yaml", ".xml", ".txt", ".md", ".csv", ".snap", ".sln", ".csproj"})
 
@@ -13,7 +15,7 @@ class ChangedFiles:
         self._files = [file for file in map(_path, paths) if file.suffix not in ("", *_NOT_CODE)]
 
     def define(self, owner: str, source: str = "") -> bool:
-        name = owner.partition("::")[0]
+        name = file_of(owner)
         if source or name.endswith(".py"):
             named = _path(source or name)
             depth = 0 if source else len(named.parts)  # An id starts at the repository's root, or below it.

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from qtest.triage.assess.census import is_whole, missing
 from qtest.triage.assess.failures import is_unstable
-from qtest.triage.assess.vanished import Change, after_failure, vanished
+from qtest.triage.assess.vanished import FileChanges, after_failure, vanished
 from qtest.triage.config import Config
 from qtest.triage.history.baseline import Baseline
 from qtest.triage.history.timeline import Roster
@@ -17,7 +17,7 @@ from qtest.triage.model.results import Results
 from qtest.triage.model.run import Job, Run
 
 
-class Comparison:
+class BaseComparison:
     """``failures`` are the tests that are missing, and ``changes`` all that differs."""
 
     def __init__(
@@ -62,7 +62,7 @@ class Comparison:
         if self._lists_all_its_tests(config):
             return absent
         troubled = self._baselines[config.config].troubled(absent)
-        return set(filter(Change(self._run, base, (), ()).touches, troubled))
+        return set(filter(FileChanges(self._run, base, (), ()).touches, troubled))
 
     @cached_property
     def _running_anywhere(self) -> set[str]:
@@ -100,7 +100,7 @@ class Comparison:
         running = executed(results)
         skipped, xfailed = results.tries.keys() - running, expected_failures(results)
         gone = base.ran - running - left_out
-        change = Change(self._run, base, running, self._new_anywhere if gone else ())
+        change = FileChanges(self._run, base, running, self._new_anywhere if gone else ())
         # An unstable job excuses its own failures, and not what is missing from its config.
         job = min((each.job for each in config.latest), key=lambda job: is_unstable(job, self._settings))
         lost = list(vanished(job, baseline.commit, gone, running, change))
@@ -144,7 +144,7 @@ class Comparison:
         gone = base.ran - running
         for other in self._present:
             gone -= other.left_out(gone)
-        change = Change(self._run, base, running, self._new_anywhere)
+        change = FileChanges(self._run, base, running, self._new_anywhere)
         return vanished(Job(config, config, "skipped", Results()), commit, gone, running, change)
 
 

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from qtest.triage.assess.quarantine import Entry, covering
 from qtest.triage.assess.renames import former_selves
-from qtest.triage.assess.verdict import Evidence, judge
+from qtest.triage.assess.verdict import judge
+from qtest.triage.assess.verdict.ruling import Evidence
 from qtest.triage.config import Config
 from qtest.triage.history.baseline import Baseline
 from qtest.triage.history.summary import JOB

@@ -35,26 +35,26 @@ class Agreement(IntEnum):
     DIFFERENT = 2
 
 
-class Comparison(Struct, frozen=True):
+class NumberCheck(Struct, frozen=True):
     agreement: Agreement = Agreement.SAME
     numbers: tuple[Numbers, ...] = ()
     """Those that are not equal, the ones that decided first."""
 
 
-def worst(comparisons: Sequence[Comparison]) -> Comparison:
-    ordered = sorted(comparisons, key=lambda each: -each.agreement)
+def worst(checks: Sequence[NumberCheck]) -> NumberCheck:
+    ordered = sorted(checks, key=lambda each: -each.agreement)
     numbers = dict.fromkeys(number for each in ordered for number in each.numbers)
-    return Comparison(ordered[0].agreement, tuple(numbers)) if ordered else Comparison()
+    return NumberCheck(ordered[0].agreement, tuple(numbers)) if ordered else NumberCheck()
 
 
 def compare_lists(
     here: Sequence[Sequence[str]], there: Sequence[Sequence[str]], runs: Sequence[Sequence[Sequence[str]]]
-) -> Comparison:
+) -> NumberCheck:
     """Each try gives a list of numbers. ``there`` are the tries to agree with, and ``runs`` all that trunk
     shows, oldest first. Lists of unequal length are compared by their length and their extremes.
     """
     if set(here) <= set(there):
-        return Comparison()
+        return NumberCheck()
     if len(set(map(len, chain(here, there, *runs)))) > 1:
         here, there = [*map(_outline, here)], [*map(_outline, there)]
         runs = [[*map(_outline, run)] for run in runs]
@@ -103,9 +103,9 @@ def _span(samples: Samples) -> str:
     return ordered[0] if equal(ordered[0], ordered[-1]) else f"{ordered[0]} to {ordered[-1]}"
 
 
-def _compare(here: Samples, there: Samples, runs: Sequence[Samples], slack: float) -> Comparison:
+def _compare(here: Samples, there: Samples, runs: Sequence[Samples], slack: float) -> NumberCheck:
     if all(any(equal(ours, theirs) for theirs in there) for ours in here):
-        return Comparison()
+        return NumberCheck()
     shown = there
     if _varies(runs):
         shown = _same_level(there, runs)
@@ -114,7 +114,7 @@ def _compare(here: Samples, there: Samples, runs: Sequence[Samples], slack: floa
         agreement = Agreement.DIFFERENT
     else:
         agreement = _near_single(here, there)
-    return Comparison(agreement, (Numbers(_span(here), _span(shown)),))
+    return NumberCheck(agreement, (Numbers(_span(here), _span(shown)),))
 
 
 def _differ(samples: Samples) -> bool:

@@ -36,7 +36,7 @@ class Recurrences(Struct, frozen=True):
     chances: int
 
 
-class Record(Struct, frozen=True):
+class FlakeRecord(Struct, frozen=True):
     """How a flake has behaved on trunk."""
 
     runs: int
@@ -48,13 +48,13 @@ class Record(Struct, frozen=True):
     troubled_tests: int
 
 
-def record_of(flakes: Sequence[Sighting], trunk: Trunk) -> Record:
+def record_of(flakes: Sequence[Sighting], trunk: Trunk) -> FlakeRecord:
     """A frequent flake often takes all the tries of a run, so failures with its errors count too."""
     shapes = {each for flake in flakes for each in flake.signatures}
     episodes = [*flakes, *(seen for seen in trunk.failures if all_known(seen.signatures, shapes))]
     failed_tries = sum(seen.failed_tries for seen in episodes)
     runs = max(trunk.runs, len(episodes), 1)
-    return Record(runs, len(episodes), len(flakes), failed_tries, trunk.troubled_tests)
+    return FlakeRecord(runs, len(episodes), len(flakes), failed_tries, trunk.troubled_tests)
 
 
 def recurrences(attempts: Sequence[Sequence[Try]]) -> Recurrences:
@@ -70,7 +70,7 @@ def recurrences(attempts: Sequence[Sequence[Try]]) -> Recurrences:
     return Recurrences(max(failures - 1, 0), max(chances - 1, 0))
 
 
-def is_too_frequent(here: Recurrences, record: Record) -> bool:
+def is_too_frequent(here: Recurrences, record: FlakeRecord) -> bool:
     """By the tail of the beta-binomial distribution that trunk's record gives."""
     a = record.episodes + 1
     b = record.runs - record.episodes + 1 + (0 if record.episodes else ASSUMED_CLEAN_RUNS)
@@ -86,7 +86,7 @@ def _log_beta(a: float, b: float) -> float:
     return lgamma(a) + lgamma(b) - lgamma(a + b)
 
 
-def is_too_long(streak: int, record: Record) -> bool:
+def is_too_long(streak: int, record: FlakeRecord) -> bool:
     """Whether the flake would hardly ever fail the first ``streak`` tries."""
     rate = max(record.episodes, 1) / record.runs
     repeats = record.failed_tries - record.episodes

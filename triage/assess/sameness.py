@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
-from qtest.triage.assess.numbers import Agreement, Comparison, compare_lists, equal, worst
+from qtest.triage.assess.numbers import Agreement, NumberCheck, compare_lists, equal, worst
 from qtest.triage.assess.quarantine import Entry
 from qtest.triage.incidents.evidence import Sighting
 from qtest.triage.incidents.signature import Signature
@@ -57,13 +57,13 @@ def _with_numbers(samples: Sequence[Signature]) -> list[Signature]:
     return [each for each in samples if each.measured is not None]
 
 
-def _compare_error(here: list[Signature], there: list[Signature], runs: list[list[Signature]]) -> Comparison:
+def _compare_error(here: list[Signature], there: list[Signature], runs: list[list[Signature]]) -> NumberCheck:
     if not (there := _with_numbers(there)):
         values = [*here[-1].values, *here[-1].further]
-        return _lacking(values[0], NOT_STORED) if values else Comparison()
+        return _lacking(values[0], NOT_STORED) if values else NumberCheck()
     runs = [stored for run in runs if (stored := _with_numbers(run))]
 
-    def compare(part: Callable[[Signature], tuple[str, ...]]) -> Comparison:
+    def compare(part: Callable[[Signature], tuple[str, ...]]) -> NumberCheck:
         return compare_lists([*map(part, here)], [*map(part, there)], [[*map(part, run)] for run in runs])
 
     first_line = compare(lambda each: each.values)
@@ -74,28 +74,28 @@ def _compare_error(here: list[Signature], there: list[Signature], runs: list[lis
         sides = (", ".join(each.further[:3]) or "not shown" for each in (ours, theirs))
         return worst([first_line, _lacking(*sides)])
     rest = compare(lambda each: (f"#{each.rest}",))
-    return worst([first_line, compare(lambda each: each.further), Comparison(rest.agreement)])
+    return worst([first_line, compare(lambda each: each.further), NumberCheck(rest.agreement)])
 
 
-def _lacking(here: str, there: str) -> Comparison:
-    return Comparison(Agreement.UNDECIDED, (Numbers(here, there),))
+def _lacking(here: str, there: str) -> NumberCheck:
+    return NumberCheck(Agreement.UNDECIDED, (Numbers(here, there),))
 
 
-def with_trunk(tries: Tries, targets: Sequence[Sighting], runs: Sequence[Sighting]) -> Comparison:
+def with_trunk(tries: Tries, targets: Sequence[Sighting], runs: Sequence[Sighting]) -> NumberCheck:
     """Compares the numbers of those errors whose shape ``targets`` have. ``runs`` show how they vary."""
     indexed = {seen: _Run(seen) for seen in (*targets, *runs)}
-    comparisons = []
+    checks = []
     for position, here in _each_error(tries):
         samples = {seen: run.samples(here[-1], position) for seen, run in indexed.items()}
         if there := [each for seen in targets for each in samples[seen]]:
-            comparisons.append(_compare_error(here, there, [samples[seen] for seen in runs]))
-    return worst(comparisons)
+            checks.append(_compare_error(here, there, [samples[seen] for seen in runs]))
+    return worst(checks)
 
 
-def with_entries(tries: Tries, entries: Sequence[Entry], runs: Sequence[Sighting]) -> Comparison:
+def with_entries(tries: Tries, entries: Sequence[Entry], runs: Sequence[Sighting]) -> NumberCheck:
     """Compares each error with the entry that fits it best. ``runs`` show how its numbers vary."""
     indexed = list(map(_Run, runs))
-    comparisons = []
+    checks = []
     for position, here in _each_error(tries):
         samples = (_with_numbers(run.samples(here[-1], position)) for run in indexed)
         on_trunk = [[each.values for each in run] for run in samples if run]
@@ -104,11 +104,11 @@ def with_entries(tries: Tries, entries: Sequence[Entry], runs: Sequence[Sighting
             for entry in entries
             if entry.covers(here[-1])
         )
-        comparisons.append(min(each_entry, key=lambda each: each.agreement))
-    return worst(comparisons)
+        checks.append(min(each_entry, key=lambda each: each.agreement))
+    return worst(checks)
 
 
-def _with_entry(here: list[tuple[str, ...]], entry: Entry, runs: list[list[tuple[str, ...]]]) -> Comparison:
+def _with_entry(here: list[tuple[str, ...]], entry: Entry, runs: list[list[tuple[str, ...]]]) -> NumberCheck:
     named = entry.error.values
     if BLANK not in entry.signature and named:
         return compare_lists(here, [named], runs)
@@ -116,5 +116,5 @@ def _with_entry(here: list[tuple[str, ...]], entry: Entry, runs: list[list[tuple
     for values in here:
         remaining = iter(values)
         if not all(any(equal(each, value) for value in remaining) for each in named):
-            return Comparison(Agreement.DIFFERENT, (Numbers(", ".join(values), ", ".join(named)),))
-    return Comparison()
+            return NumberCheck(Agreement.DIFFERENT, (Numbers(", ".join(values), ", ".join(named)),))
+    return NumberCheck()

@@ -12,7 +12,7 @@ from qtest.triage.model.run import Job, Run
 from qtest.triage.wording import short
 
 
-class Change:
+class FileChanges:
     """What a change did to the files that define the base's tests. ``running`` are the tests that run now."""
 
     def __init__(self, run: Run, base: Roster, running: Collection[str], added: Collection[str]) -> None:
@@ -60,7 +60,7 @@ def _within_file(test: str) -> str:
 
 
 def vanished(
-    job: Job, commit: str, gone: Collection[str], running: Iterable[str], change: Change
+    job: Job, commit: str, gone: Collection[str], running: Iterable[str], change: FileChanges
 ) -> Iterator[Failure]:
     """Of the tests that are ``gone``, those whose class runs nothing now and was not removed or edited."""
     by_owner: dict[str, list[str]] = defaultdict(list)
@@ -83,7 +83,7 @@ def vanished(
 
 
 def after_failure(
-    job: Job, commit: str, absent: Iterable[str], failed: Iterable[str], change: Change
+    job: Job, commit: str, absent: Iterable[str], failed: Iterable[str], change: FileChanges
 ) -> Iterator[Failure]:
     """Tests that are absent from an unchanged file in which another failed, as after ``pytest -x``."""
     files = set(map(file_of, failed))

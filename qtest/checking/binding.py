@@ -28,6 +28,7 @@ _WITHOUT_EFFECT = {
     "quantized::dropout": ("output_scale", "output_zero_point", "p"),
     "quantized::leaky_relu": ("inplace",),
 }
+_SUB_BYTE = (torch.quint4x2, torch.quint2x4)
 _LEFT_OUT = {"axis": None, "out_dtype": torch.float32}
 """What a reference gets for an argument that the overload lacks, or that the call leaves to the kernel."""
 
@@ -59,6 +60,8 @@ class Records:
         """The case that the call is, or None if no record has one like it. It must come before the call."""
         if call.takes_torchao:
             return _bound(*case) if (case := torchao_case(call)) else None
+        if any(getattr(each, "dtype", each) is dtype for each in call.args for dtype in _SUB_BYTE):
+            return None
         if recurrent := recurrent_arguments(call):
             return _bound(self._by_name[recurrent[0]], recurrent[1])
         for pattern in () if call.function.is_view else self._by_overload[call.name]:

@@ -19,7 +19,7 @@ _EXACT = 0.01
 def move_case(call: Call) -> tuple[Operator, dict[str, Any]] | None:
     """The record and its arguments, if the call moves the elements of one quantized tensor."""
     quantized = [each for each in tensors_in([call.args, call.kwargs]) if each.is_quantized]
-    addresses_storage = call.operator.startswith("as_strided")
+    addresses_storage = call.operator.startswith(("as_strided", "set_", "resize_"))
     if not is_move(call) or addresses_storage or len(quantized) != 1 or quantized[0] is not call.args[0]:
         return None
     x = describe(call.args[0])

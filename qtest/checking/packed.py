@@ -18,7 +18,7 @@ def packed_arguments(operator: Operator, packed: Any) -> dict[str, Any]:
         }
     weight, bias = unpacked(packed)
     if "embedding" in operator.name:
-        return {"table": weight}
+        return {"table": _in_whole_bytes(weight)}
     if "conv" not in operator.name:
         return {"weight": weight, "bias": bias}
     geometry = {name: getattr(packed, name)() for name in _GEOMETRY if name in operator.prepare}
@@ -26,6 +26,16 @@ def packed_arguments(operator: Operator, packed: Any) -> dict[str, Any]:
         weight = weight.squeeze(2) if weight.ndim == 4 else weight
         geometry = {name: sizes[-1:] for name, sizes in geometry.items()}
     return {"weight": weight, "bias": bias, **geometry, "groups": packed.groups()}
+
+
+def _in_whole_bytes(table: torch.Tensor) -> torch.Tensor:
+    """Records hold 4-bit codes one to a byte."""
+    if table.dtype != torch.quint4x2:
+        return table
+    pairs = table.int_repr()
+    codes = torch.stack([pairs & 15, pairs >> 4], -1).reshape(table.shape)
+    qparams = table.q_per_channel_scales(), table.q_per_channel_zero_points()
+    return torch._make_per_channel_quantized_tensor(codes, *qparams, 0)
 
 
 def recurrent_arguments(call: Call) -> tuple[str, dict[str, Any]] | None:

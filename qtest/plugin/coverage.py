@@ -18,6 +18,10 @@ def _plugin(config: pytest.Config) -> Any:
     return config.pluginmanager.get_plugin("_cov")
 
 
+def is_measuring(config: pytest.Config) -> bool:
+    return bool(config.getoption("cov_source", None)) and not config.getoption("no_cov", False)
+
+
 def continue_measuring(options: Namespace, selection: Selection) -> None:
     """Must come before pytest-cov starts, which it does before the first ``conftest.py``."""
     if not selection.census:
@@ -46,10 +50,6 @@ class SavedCoverage:
         self._config = config
         self._began = perf_counter()
         self._spent = 0.0
-
-    @classmethod
-    def is_needed(cls, config: pytest.Config) -> bool:
-        return bool(config.getoption("cov_source", None)) and not config.getoption("no_cov", False)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self) -> Generator[None, object, object]:

@@ -32,6 +32,10 @@ class _Watched(list[Property]):
         super().__setitem__(index, value)
         self.changed(self)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy is a plain list."""
+        return list, (list(self),)
+
 
 def _labels_in(properties: Sequence[Property]) -> dict[str, str]:
     return {key: stored(str(value), MAX_MESSAGE) for key, value in properties if key in LABELS}

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import pytest
 
+from qtest.plugin.coverage import is_measuring
 from qtest.plugin.naming import writable
 from qtest.plugin.pytest_internals import classified_words
 from qtest.plugin.workers import given_specs, worker_name
@@ -29,6 +30,15 @@ _NOT_RUNS = {
     "version": "--version",
 }
 _OUTPUTS = ("xmlpath", "log_file", "basetemp", "htmlpath", "report_log", "json_report_file", "debug")
+_LATER_SESSIONS = {
+    # The first session has chosen the tests. pytest-testmon would also take a pass on retry as final.
+    **dict.fromkeys(("lf", "failedfirst", "stepwise", "stepwise_skip", "cacheclear"), False),
+    **dict.fromkeys(("qtest_shard", "qtest_plan", "splits"), None),
+    "no-testmon": True,
+    # And it has written the user's own reports.
+    **dict.fromkeys(("xmlpath", "htmlpath", "report_log", "json_report"), None),
+    "log_file_mode": "a",
+}
 
 
 def other_use(options: Namespace) -> str | None:
@@ -42,13 +52,9 @@ def adjust(config: pytest.Config, selection: Selection) -> None:
     option.collectonly = selection.collect_only
     option.color = "no"  # pytest counts escapes as text when it shortens a diff.
     if not selection.census:
-        # The first session has made the choice, and has written the user's own report.
-        option.lf = option.failedfirst = option.stepwise = option.stepwise_skip = option.cacheclear = False
-        option.xmlpath = option.qtest_shard = option.qtest_plan = None
-        if getattr(option, "splits", None):  # pytest-split
-            option.splits = option.group = None
-        # pytest-testmon would also take a pass on retry for the test's last word.
-        vars(option)["no-testmon"] = True
+        vars(option).update((name, value) for name, value in _LATER_SESSIONS.items() if name in option)
+        if "splits" in option:  # pytest-split refuses a group without them.
+            option.group = None
     if selection.files is not None or selection.is_replay:
         option.maxfail = 0
 
@@ -61,6 +67,7 @@ def configured(config: pytest.Config) -> events.Configured:
         config.option.maxfail or 0,
         tuple(map(masked, _options(config))),
         config.getoption("verbose", 0) > 0,
+        is_measuring(config),
         tuple(clean(os.path.abspath(path)) for path in _outputs(config) if path),
     )
 

@@ -31,7 +31,7 @@ class Ordering:
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         """pytest refuses to run at all if an argument names a test that is not collected."""
         config = session.config
-        if self._selection.tests is not None:
+        if self._selection.tests is not None and not self._selection.lead_in:
             config.args = list(dict.fromkeys(map(file_of, config.args)))
         broken = [(config.rootpath / node).resolve() for node in self._instructions.broken]
         config.args = [argument for argument in config.args if not _lies_in(argument, broken)]

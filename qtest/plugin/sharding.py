@@ -56,7 +56,9 @@ def pytest_collection_finish(session: pytest.Session) -> Generator[None]:
         (mine if partition.takes_item(name_of(item), _case_of(item)) else others).append(item)
     session.items[:] = mine
     config.hook.pytest_deselected(items=others)
-    config.stash[_SAW_TESTS] = getattr(config, "workeroutput", {})["qtest_saw_tests"] = partition.saw_tests
+    config.stash[_SAW_TESTS] = partition.saw_tests
+    if hasattr(config, "workeroutput"):
+        config.workeroutput["qtest_saw_tests"] = partition.saw_tests
     if not config.pluginmanager.has_plugin("qtest.plugin.supervised"):
         _fail_on_mismatch(config, partition)
     return (yield)

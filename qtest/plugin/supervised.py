@@ -11,8 +11,8 @@ import pytest
 
 from qtest.plugin import options
 from qtest.plugin.census import Census, CollectionJournal
-from qtest.plugin.coverage import SavedCoverage, continue_measuring
-from qtest.plugin.ending import Ending, stopped
+from qtest.plugin.conclusion import Conclusion, stopped
+from qtest.plugin.coverage import SavedCoverage, continue_measuring, is_measuring
 from qtest.plugin.journal import TestJournal
 from qtest.plugin.leaks import Leaks
 from qtest.plugin.ordering import Ordering
@@ -44,7 +44,7 @@ class _Process:
         self._pid = getpid()
         self.watchdog = Watchdog(self.instructions, self.name)
         self.secrets = Secrets(None if self.is_remote else _LOG)
-        self.ending = Ending(self.emit, self.name)
+        self.conclusion = Conclusion(self.emit, self.name)
 
     def emit(self, event: events.Event) -> None:
         if getpid() == self._pid:  # The child of a fork does not speak for its parent.
@@ -55,7 +55,7 @@ class _Process:
     def join(self, config: pytest.Config) -> None:
         config.stash[_PROCESS] = self
         config.pluginmanager.register(self.watchdog)
-        config.pluginmanager.register(self.ending)
+        config.pluginmanager.register(self.conclusion)
 
 
 _PROCESS = pytest.StashKey[_Process]()
@@ -114,13 +114,13 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object
     try:
         status = yield
     except SystemExit as leaving:
-        raise SystemExit(process.ending.conclude(leaving.code)) from leaving
+        raise SystemExit(process.conclusion.conclude(leaving.code)) from leaving
     except pytest.UsageError:
         raise
     except Exception as error:  # pytest reports none that comes after the tests.
         process.emit(stopped(process.name, error))
         raise
-    return status if worker_input(config) else process.ending.conclude(status)
+    return status if worker_input(config) else process.conclusion.conclude(status)
 
 
 def _worker(config: pytest.Config) -> _Process:
@@ -175,7 +175,7 @@ def _register_runners(config: pytest.Config, process: _Process) -> None:
     ]
     if process.is_first and selection.census:
         parts.append(Census(emit, selection, ordering))
-    if SavedCoverage.is_needed(config):
+    if is_measuring(config):
         parts.append(SavedCoverage(config))
     for part in parts:
         config.pluginmanager.register(part)

@@ -4,7 +4,7 @@ import sys
 from dataclasses import dataclass
 from time import monotonic
 
-from qtest.runner.job import Job
+from qtest.runner.job import RunningJob
 from qtest.runner.processes import Interrupt
 
 DEFAULT_TIMEOUT = 900.0
@@ -38,24 +38,24 @@ class Limits:
     def rounds(self) -> int:
         return DEFAULT_RETRIES if self.retries is None else self.retries
 
-    def for_retries(self, job: Job) -> Budget:
+    def for_retries(self, job: RunningJob) -> Budget:
         """Half the first pass, or enough for a dozen fresh processes; and the slowest failure fits once."""
         slowest = max((job.results.tries[test][-1].duration for test in job.failing), default=0.0)
         return _budget(job, self.retry_budget, max(60.0, 12 * job.startup, job.seconds / 2) + slowest)
 
-    def futile_tries(self, job: Job) -> int:
+    def futile_tries(self, job: RunningJob) -> int:
         """How many retries may fail again before a mass failure is taken as real."""
         if self.retry_budget is not None:
             return sys.maxsize
         return max(10 * self.rounds, len(job.results) // 10)
 
-    def for_replays(self, job: Job) -> Budget:
+    def for_replays(self, job: RunningJob) -> Budget:
         """A replay costs up to one first pass, and its bisection another, in some fifteen processes."""
         return _budget(job, self.replay_budget, max(120.0, 30 * job.startup, 2 * job.seconds))
 
-    def for_extra_tries(self, job: Job) -> Budget:
+    def for_extra_tries(self, job: RunningJob) -> Budget:
         return _budget(job, self.extra_budget, max(60.0, 30 * job.startup, job.seconds / 2))
 
 
-def _budget(job: Job, given: float | None, default: float) -> Budget:
+def _budget(job: RunningJob, given: float | None, default: float) -> Budget:
     return Budget(default if given is None else given, job.sessions.interrupt)

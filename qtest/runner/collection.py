@@ -8,18 +8,18 @@ from qtest.runner.arguments import SUITES, Arguments
 from qtest.runner.budget import DEFAULT_TIMEOUT
 from qtest.runner.folders import seems_to_hold_tests
 from qtest.runner.full_pass import FullPass, NotARun, Refused
-from qtest.runner.job import Job
+from qtest.runner.job import RunningJob
 from qtest.runner.processes import Interrupt, require_posix
 from qtest.runner.run_folder import JOURNAL, LOG
 from qtest.runner.sessions import Sessions, scratch_folder
 
 
-def collect(arguments: Arguments) -> Job:
+def collect(arguments: Arguments) -> RunningJob:
     require_posix()
     with Interrupt() as interrupt, scratch_folder() as scratch:
         log = Path(scratch, LOG)
         sessions = Sessions(arguments=arguments.words, log=log, timeout=DEFAULT_TIMEOUT, interrupt=interrupt)
-        job = Job(sessions, Journal(Path(scratch, JOURNAL)))
+        job = RunningJob(sessions, Journal(Path(scratch, JOURNAL)))
         FullPass(job, Selection(census=True, collect_only=True)).run()
     if interrupt.signal:
         raise KeyboardInterrupt
@@ -37,6 +37,8 @@ def _pytest_finds_tests(arguments: Arguments) -> bool:
     """Under the project's own names, or as doctests. An error is a project's too."""
     try:
         job = collect(arguments)
-    except (NotARun, Refused):
+    except NotARun:
+        return bool(arguments.words) and _pytest_finds_tests(Arguments(()))
+    except Refused:
         return False
     return bool(job.tests or job.results or job.results.errors or job.results.deselected)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 from qtest.runner.advice import Advice
 from qtest.runner.budget import Limits
-from qtest.runner.job import Job
+from qtest.runner.job import RunningJob
 from qtest.runner.replayer import Replay, Replayer
 from qtest.triage.wording import listing
 
@@ -17,7 +17,9 @@ class ExtraTries:
     tests before it, or a checkout in which it has not yet run.
     """
 
-    def __init__(self, job: Job, replayer: Replayer, limits: Limits, left: Callable[[], list[str]]) -> None:
+    def __init__(
+        self, job: RunningJob, replayer: Replayer, limits: Limits, left: Callable[[], list[str]]
+    ) -> None:
         self._job = job
         self._replayer = replayer
         self._limits = limits

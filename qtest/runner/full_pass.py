@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from qtest.protocol.instructions import Selection
 from qtest.runner.ending import Ending
 from qtest.runner.gates import objections
-from qtest.runner.job import Job
+from qtest.runner.job import RunningJob
 from qtest.runner.monitor import USAGE_ERROR
 from qtest.triage.errors import InputError
 from qtest.triage.formats import events
@@ -22,7 +22,7 @@ class Refused(InputError):
 
 
 class FullPass:
-    def __init__(self, job: Job, selection: Selection) -> None:
+    def __init__(self, job: RunningJob, selection: Selection) -> None:
         self._job = job
         self._selection = selection
         self.endings: list[Ending] = []
@@ -51,7 +51,15 @@ class FullPass:
         if ending.status == USAGE_ERROR and not (job.results or ending.disrupted):
             raise Refused(f"pytest refused to run:\n{ending.last_words}")
         job.fail(objections(ending))
+        if ending.status is None and not job.sessions.interrupt.signal:
+            self._report_coverage()
         job.seconds = job.seconds or monotonic() - start
+
+    def _report_coverage(self) -> None:
+        """The last session died before it could, so one without tests does."""
+        job = self._job
+        if self.reported and job.configured and job.configured.measures_coverage:
+            self.endings.append(job.run(Selection(tests=(), files=())))
 
     @property
     def _workers(self) -> tuple[str, ...]:

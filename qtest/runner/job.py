@@ -11,7 +11,7 @@ from qtest.triage.formats import events
 from qtest.triage.model.results import Error, still_fails
 
 
-class Job:
+class RunningJob:
     def __init__(self, sessions: Sessions, journal: Journal) -> None:
         self.sessions = sessions
         self.journal = journal

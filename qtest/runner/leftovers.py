@@ -19,7 +19,7 @@ MAX_LISTED = 20_000
 MAX_NAMED = 3
 _TOOLS = """
     .git .hg .idea .vscode .DS_Store .*.sw? node_modules .mypy_cache .ruff_cache qtest-runs
-    __pycache__ pytest-of-* .hypothesis .testmondata* .benchmarks
+    *.pyc pytest-of-* .hypothesis .testmondata* .benchmarks
     .coverage .coverage.* coverage.xml coverage.json coverage.lcov htmlcov
 """
 _IS_OF_TOOL = re.compile("|".join(map(translate, _TOOLS.split()))).match
@@ -72,7 +72,7 @@ class Leftovers:
 
     def _is_for_tools(self, folder: os.DirEntry[str]) -> bool:
         holds_report = any(report.startswith(folder.path + os.sep) for report in self._reports)
-        return holds_report or ".pytest_cache" in folder.path
+        return holds_report or folder.name == "__pycache__" or ".pytest_cache" in folder.path
 
     def _walk(self) -> Iterator[tuple[str, list[os.DirEntry[str]]]]:
         queue = deque(map(str, self._roots))

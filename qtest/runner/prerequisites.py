@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from qtest.protocol.instructions import Selection
 from qtest.runner.budget import Budget
-from qtest.runner.job import Job
+from qtest.runner.job import RunningJob
 from qtest.runner.replayer import Replay, Replayer
 from qtest.triage.formats import events
 from qtest.triage.model.ids import bare_name, file_of
@@ -18,9 +18,12 @@ _UNRUN = (Outcome.SKIPPED, Outcome.XFAILED)
 
 
 class Prerequisites:
-    """Such a test runs again after the tests of its file, whose results there do not count."""
+    """Such a test runs again after the tests of its file, whose results there do not count.
 
-    def __init__(self, job: Job, replayer: Replayer) -> None:
+    Those are only tests that the user's arguments select, so nothing runs that was ruled out.
+    """
+
+    def __init__(self, job: RunningJob, replayer: Replayer) -> None:
         self._job = job
         self._replayer = replayer
         self._seen: set[tuple[str, int, frozenset[str]]] = set()
@@ -44,7 +47,7 @@ class Prerequisites:
                 if file_of(test) == file_of(flake):
                     later_in_file.setdefault(test, set()).add(flake)
         processes = sum(bool(each.ran) for each in job.sessions.processes.values())
-        is_divided = job.results.shard or job.results.deselected or processes > 1
+        is_divided = job.results.shard or job.results.scope or job.results.deselected or processes > 1
         for test, tries in job.results.tries.items():
             last = tries[-1]
             if last.outcome not in _UNRUN or "::" not in test:

@@ -10,7 +10,7 @@ from qtest.runner.budget import Limits
 from qtest.runner.ending import Ending
 from qtest.runner.extra_tries import ExtraTries
 from qtest.runner.gates import objections
-from qtest.runner.job import Job
+from qtest.runner.job import RunningJob
 from qtest.runner.leftovers import Leftovers
 from qtest.runner.prerequisites import Prerequisites
 from qtest.runner.replayer import Replayer
@@ -22,7 +22,7 @@ from qtest.triage.formats import events
 class Repetition:
     def __init__(
         self,
-        job: Job,
+        job: RunningJob,
         limits: Limits,
         advice: Advice,
         leftovers: Leftovers,

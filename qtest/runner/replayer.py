@@ -10,7 +10,7 @@ from qtest.protocol.instructions import Selection
 from qtest.protocol.journal import Journal
 from qtest.runner.budget import Budget
 from qtest.runner.ending import Ending
-from qtest.runner.job import Job
+from qtest.runner.job import RunningJob
 from qtest.triage.formats import events
 from qtest.triage.model.ids import file_of
 from qtest.triage.model.results import Outcome, Try, still_fails
@@ -34,7 +34,7 @@ class Replay:
 
 
 class Replayer:
-    def __init__(self, job: Job, path: Path) -> None:
+    def __init__(self, job: RunningJob, path: Path) -> None:
         self._job = job
         self._path = path
         self._journal: Journal | None = None

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from qtest.runner.bisection import Bisection, Erratic, Steps
 from qtest.runner.budget import Budget
-from qtest.runner.job import Job
+from qtest.runner.job import RunningJob
 from qtest.runner.replayer import Replayer
 from qtest.triage.formats import events
 from qtest.triage.model.ids import file_of
@@ -22,7 +22,7 @@ class Inconclusive(Exception):
 
 
 class Replays:
-    def __init__(self, job: Job, replayer: Replayer, budget: Budget) -> None:
+    def __init__(self, job: RunningJob, replayer: Replayer, budget: Budget) -> None:
         self._job = job
         self._ledger = job.ledger
         self._replayer = replayer

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from qtest.protocol.instructions import Selection
 from qtest.runner.budget import Budget
 from qtest.runner.ending import Ending
-from qtest.runner.job import Job
+from qtest.runner.job import RunningJob
 from qtest.triage.model.ids import file_of
 from qtest.triage.model.results import still_fails
 
@@ -15,7 +15,7 @@ MAX_ALONE = 8
 
 
 class Retries:
-    def __init__(self, job: Job, budget: Budget, futile_tries: int) -> None:
+    def __init__(self, job: RunningJob, budget: Budget, futile_tries: int) -> None:
         self._job = job
         self._tries = job.results.tries
         self._budget = budget

@@ -13,7 +13,7 @@ from qtest.runner.environment import describe_environment
 from qtest.runner.folders import project_of
 from qtest.runner.full_pass import FullPass, NotARun, Refused
 from qtest.runner.gates import WHERE
-from qtest.runner.job import Job
+from qtest.runner.job import RunningJob
 from qtest.runner.leftovers import Leftovers
 from qtest.runner.processes import Interrupt
 from qtest.runner.progress import Progress
@@ -59,7 +59,7 @@ class Supervisor:
     def _greeting(self) -> str:
         return f"Run folder: {self.folder.shown}"
 
-    def _job(self, interrupt: Interrupt) -> Job:
+    def _job(self, interrupt: Interrupt) -> RunningJob:
         request, journal = self.request, self.folder.journal
         journal.record(events.Described(describe_environment(), self.limits.repeat or 0))
         journal.record(events.Seeded(HASH_SEED, request.hash_seed))
@@ -73,11 +73,11 @@ class Supervisor:
             default_workers=request.arguments.default_workers(),
             show=self.progress.say,
         )
-        job = Job(sessions, journal)
+        job = RunningJob(sessions, journal)
         sessions.observer = lambda event: self._observe(job, event)
         return job
 
-    def _observe(self, job: Job, event: events.Event) -> None:
+    def _observe(self, job: RunningJob, event: events.Event) -> None:
         if isinstance(event, events.Configured) and not job.configured:
             self.progress.verbose = event.verbose
             self.progress.say(self._greeting)
@@ -85,7 +85,7 @@ class Supervisor:
                 self.progress.say(f"Seeds: {' '.join(seeds)}")
         self.progress.observe(event)
 
-    def _first_pass(self, job: Job) -> FullPass:
+    def _first_pass(self, job: RunningJob) -> FullPass:
         first = FullPass(job, self.request.selection)
         try:
             first.run()
@@ -103,7 +103,7 @@ class Supervisor:
             job.journal.record(events.Gap("pytest never finished collecting the tests"))
         return first
 
-    def _repeat(self, job: Job, last: FullPass, rounds: int) -> None:
+    def _repeat(self, job: RunningJob, last: FullPass, rounds: int) -> None:
         """Each round is a whole pass in fresh processes."""
         tests = tuple(test for test in job.tests if test in last.reported)
         for number in range(2, rounds + 1):
@@ -115,7 +115,7 @@ class Supervisor:
             if lost := [test for test in tests if test not in last.reported]:
                 job.journal.record(events.Gap(f"round {number} did not run {listing(lost)}"))
 
-    def _close(self, job: Job, first: FullPass) -> None:
+    def _close(self, job: RunningJob, first: FullPass) -> None:
         journal, interrupt = job.journal, job.sessions.interrupt
         if job.covered and job.covered.shortfall:
             job.fail([Error(job.covered.shortfall, where=WHERE)])

@@ -39,7 +39,7 @@ FLAKE = "def test_flake(): assert nth_time('flake') > 1\n"
 
 def environment(**extra):
     """Without the settings of the CI job and pytest run around us. xdist is the only other plugin."""
-    inherited = ("GITHUB_", "PYTEST_", "GIT_", "CI", "BUILD", "JENKINS_", "PYTHONHASHSEED")
+    inherited = ("GITHUB_", "PYTEST_", "GIT_", "CI", "BUILD", "JENKINS_", "PYTHONHASHSEED", "PYTHONDONTWRITE")
     kept = {name: value for name, value in os.environ.items() if not name.startswith(inherited)}
     return kept | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": "-pxdist"} | extra
 

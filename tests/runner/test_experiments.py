@@ -73,7 +73,7 @@ def test_leftovers_are_all_that_changed_except_the_files_of_tools(tmp_path, monk
         "reports/junit.xml",
         ".pytest_cache/v/cache/nodeids",
     )
-    for name in ("edited", "passing", ".pytest_cache/v/model", *of_tools):
+    for name in ("edited", "passing", ".pytest_cache/v/model", "__pycache__/kernel.nbi", *of_tools):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text("x")
     (tmp_path / "tee.txt").write_text("Run folder: here\n")
@@ -82,7 +82,14 @@ def test_leftovers_are_all_that_changed_except_the_files_of_tools(tmp_path, monk
     leftovers.look()
     (tmp_path / "passing").unlink()
     leftovers.look()
-    assert leftovers.some() == [".pytest_cache/v/model", "edited", "folder", "passing", "removed"]
+    assert leftovers.some() == [
+        ".pytest_cache/v/model",
+        "__pycache__/kernel.nbi",
+        "edited",
+        "folder",
+        "passing",
+        "removed",
+    ]
 
 
 def test_random_id_runs_after_a_crash_but_its_pass_on_retry_confirms_nothing(project):
@@ -109,8 +116,10 @@ def test_dependent_runs_though_its_prerequisite_is_in_another_shard_or_else_is_m
     names = '[["test_it.py::test_create", "test_it.py::test_delete"], ["test_it.py::test_read"]]'
     (project.root / "plan.json").write_text(f'{{"schema": 1, "shards": {names}}}')
     shard = ("-ppytest_dependency", "--plan=plan.json", "--shard=2/2")
+    held_back = project.run(*shard, "--replay-budget=0")
+    assert held_back.verdicts == {"test_read": "missing"}
     assert project.run(*shard).verdicts == {"test_read": "new"}
-    assert project.run(*shard, "--replay-budget=0").verdicts == {"test_read": "missing"}
+    assert project.qtest("rerun", held_back.folder).returncode == 0 and project.count("read") == 2
 
 
 def test_try_of_a_plugin_that_retries_inside_the_call_counts(project):

@@ -68,7 +68,7 @@ def test_coverage_and_labels_survive_a_crash_and_the_gate_is_judged_on_all_sessi
 
         def test_one(): library.one()
         def test_crash(record_property): record_property("op", "add"); segfault()
-        def test_later(): pass
+        def test_last(): segfault()
     """)
     run = project.run("-ppytest_cov", "--cov=library", "--cov-fail-under=80")
     assert [error.message for error in run.results.errors] == [

@@ -2,7 +2,12 @@
 
 import shutil
 
+from qtest.runner.arguments import SUITES
 from qtest.runner.command import Command
+from qtest.runner.reruns import requests
+from qtest.triage.model.report import Failure, Status, Verdict
+from qtest.triage.model.results import Results
+from qtest.triage.model.run import Job
 from tests.runner.project import FLAKE, Judged, Project, passing
 
 
@@ -27,6 +32,16 @@ def test_run_without_a_blocking_test_is_not_run_again(project):
     (project.root / "green.xml").write_text('<testsuite><testcase classname="a" name="b"/></testsuite>')
     done = project.qtest("rerun", "green.xml")
     assert (done.returncode, done.stderr) == (0, "green.xml has no blocking test to run again.\n")
+
+
+def test_suites_of_another_installation_are_found_in_this_one(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    there = Command("0", ("--rootdir=/host/qtest", "-pno:cacheprovider", "--qtest-seed=7"), "/host/qtest")
+    job = Job("job", "config", "failure", Results(rerun_command=there.words))
+    failure = Failure(job, "suites/ops/test_quantize.py::test_it", Verdict.NEW, False, Status.FAIL, "", "")
+    (request,) = requests([failure], ["-x"], tmp_path)
+    assert request.arguments.words[-3:] == (str(SUITES / "ops/test_quantize.py"), "--qtest-seed=7", "-x")
+    assert "/host" not in str(request.arguments)
 
 
 def test_command_is_read_back():

@@ -1,6 +1,7 @@
 """Retries, their budget, and the search for polluters."""
 
 import random
+import sys
 
 import pytest
 
@@ -90,6 +91,19 @@ def test_mass_failure_is_not_retried_in_full_but_the_flake_in_it_is(project):
     assert sum(len(tries) - 1 for tries in run.results.tries.values()) <= 21
     assert (run.verdicts["test_flake"], run.verdicts["test_broken[99]"]) == ("flaky", "new")
     assert "could not be retried within the budget" in run.process.stderr
+
+
+def test_retries_go_on_while_triage_asks_for_more_unless_their_number_was_given(project):
+    project.write("def test_it(): nth_time('it'); assert 0")
+    advised = (
+        "import qtest.runner.advice as advice, qtest.cli as cli;"
+        "advice.further_retries = lambda *asked: [t for t, own in asked[-1].tries.items() if len(own) < 4];"
+        "cli.main()"
+    )
+    project.call(sys.executable, "-c", advised, "run")
+    assert project.count("it") == 4
+    project.call(sys.executable, "-c", advised, "run", "--retries=1")
+    assert project.count("it") == 4 + 2
 
 
 def test_without_budget_for_retries_nothing_is_excused(project):

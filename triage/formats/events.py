@@ -46,6 +46,7 @@ class Configured(Record, frozen=True):
     options: tuple[tuple[str, ...], ...] = ()
     """Each option of the command line with its values, as pytest parsed them."""
     verbose: bool = False
+    measures_coverage: bool = False
     outputs: tuple[str, ...] = ()
     """The files and folders that pytest and its plugins were told to write."""
 

@@ -34,7 +34,7 @@ class _Status(IntEnum):
     __ror__ = __or__
 
 
-class Ending:
+class Conclusion:
     def __init__(self, emit: Emit, process: str) -> None:
         self._emit = emit
         self._process = process

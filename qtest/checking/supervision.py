@@ -1,5 +1,6 @@
 """Runs a check in a child process, and again in a new one if a kernel kills that."""
 
+import gc
 import signal
 import sys
 import threading
@@ -22,6 +23,7 @@ from qtest.graph.calls import Batch, Call, watch
 
 ENDLESS = 2_000_000
 """Seconds. A check takes as long as its batches do, and each kernel has a time limit of its own."""
+_ALLOCATIONS_PER_COLLECTION = 700
 
 Progress = Callable[[str], None]
 
@@ -53,6 +55,9 @@ def supervise(subject: Subject, progress: Progress = lambda text: None) -> Resul
 def _examine(subject: Subject, judge: Judge, progress: Progress) -> Result:
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     warnings.simplefilter("ignore")
+    # Torch's pytree functions leave tensors in reference cycles. With the rest frozen, collecting is cheap.
+    gc.freeze()
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     to_evaluation(subject.quantized)
     comparison = None
     if subject.float_model is not None:
@@ -60,6 +65,7 @@ def _examine(subject: Subject, judge: Judge, progress: Progress) -> Result:
         comparison = Comparison(subject.quantized, subject.float_model, judge)
     stops: dict[tuple[str, str], Finding] = {}
     for number, batch in enumerate(subject.batches(), 1):
+        gc.collect()
         if comparison:
             comparison.run_float_model(batch, number)
         try:

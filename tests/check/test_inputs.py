@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import weakref
 from collections import UserDict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -88,6 +89,20 @@ def test_a_model_that_cannot_run_twice_keeps_its_checked_calls_and_does_not_pass
     result = qtest.check(quantized, batches, model)
     assert (result.status, result.checked) == ("incomplete", 5)
     assert "could not be compared with the float model: IndexError" in result.notes[0]
+
+
+def test_no_batch_is_kept_once_it_is_checked():
+    quantized, _, model = perceptron()
+
+    def batches():
+        seen = []
+        model.register_forward_pre_hook(lambda _, inputs: seen.append(weakref.ref(inputs[0])))
+        quantized.register_forward_pre_hook(lambda _, inputs: seen.append(weakref.ref(inputs[0])))
+        for _ in range(12):
+            yield torch.randn(4, 16)
+            assert sum(each() is not None for each in seen) <= 4
+
+    assert qtest.check(quantized, batches(), model).checked == 60
 
 
 def test_check_is_the_function_whatever_came_first_and_costs_no_torch():

@@ -32,6 +32,13 @@ def nearest_integers(value: Estimate, low: Real | float, high: Real | float) -> 
     return Estimate.between(*ends)
 
 
+def within(codes: Estimate, low: int, high: int) -> Estimate:
+    """1 for the codes from ``low`` to ``high``, where a straight-through gradient passes, and else 0."""
+    least, most = codes.real - codes.error, codes.real + codes.error
+    surely, perhaps = (low <= least) & (most <= high), (low <= most) & (least <= high)
+    return Estimate.between(surely.astype(float), perhaps.astype(float))
+
+
 @dataclass(frozen=True)
 class Affine:
     """A value is ``(code - zero_point) * scale``, with codes from ``low`` to ``high``.
@@ -88,12 +95,9 @@ class Affine:
         )
         return offsets.times(scale).held_in(dtype)
 
-    def unclipped(self, x: Real, scale: Real, zero_point: Real, dtype: str) -> Estimate:
-        """1 where the code needed no clipping, so that a straight-through gradient passes, and else 0."""
-        position = steps(x, spread(scale, x.shape), self.scale_dtype or dtype)
-        codes = nearest_integers(position, -np.inf, np.inf)
-        ends = (codes.real + spread(zero_point, x.shape) + side * codes.error for side in (-1, 1))
-        return Estimate.between(*(((self.low <= end) & (end <= self.high)).astype(float) for end in ends))
+    def unbounded_codes(self, x: Real, scale: Real, zero_point: Real, dtype: str) -> Estimate:
+        codes = nearest_integers(steps(x, spread(scale, x.shape), self.scale_dtype or dtype), -np.inf, np.inf)
+        return Estimate(codes.real + spread(zero_point, x.shape), codes.error)
 
 
 @dataclass(frozen=True)

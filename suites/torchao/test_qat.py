@@ -9,6 +9,7 @@ from torch.testing import assert_close
 
 from qtest import instantiate_parametrized_tests, parametrize
 from qtest.catalog.defects.torchao import workflows as defects
+from qtest.catalog.defects.torchao.training import qat_gradient_stops_at_range_ends
 from qtest.defects import known
 from qtest.reference.float_schemes import Float8
 from qtest.reference.integer_schemes import Affine, Offset
@@ -127,14 +128,17 @@ class TestTorchaoQATWorkflow:
         rounded = model[0].weight_fake_quantizer(weight)
         rounded.sum().backward()
         codes = (weight / scale).round()
-        assert_close(
-            scale.grad,
-            torch.where((codes < -8) | (codes > 7), codes.clamp(-8, 7), codes - weight / scale).sum(1, True),
-        )
+
+        def assert_gradient_passes(low, high):
+            inside = (low <= codes) & (codes <= high)
+            assert_close(scale.grad, (codes.clamp(-8, 7) - inside * weight / scale).sum(1, True))
+
         base, expected = ao.IntxWeightOnlyConfig(torch.int4, ao.PerGroup(32)), model(x)
         ao.quantize_(model, qat.QATConfig(base, step="convert"))
         assert_close(model(x), expected)
         assert base.intx_choose_qparams_algorithm == "affine"
+        with known(qat_gradient_stops_at_range_ends, instead=lambda: assert_gradient_passes(-7, 6)):
+            assert_gradient_passes(-8, 7)
 
     def test_asymmetric_ranges_learn_their_zero_points_too(self, qat):
         config = per_token(qat, is_dynamic=False, range_learning=True, zero_point_precision=torch.float32)

@@ -259,7 +259,7 @@ _PRODUCTS = [
         reference=grouped_mm,
         dtypes=DTYPES,
         variants=[{"ends": (0, 3, 3, 5)}, {"ends": (4,)}, KEYWORDS],
-        limits=[_must_be_dense("strides", "x", "weights")],
+        limits=[_must_be_dense("stride", "x", "weights", "ends")],
     ),
 ]
 OPERATORS = [replace(product, needs=NEEDS) for product in _PRODUCTS]

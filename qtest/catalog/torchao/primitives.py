@@ -13,7 +13,7 @@ from qtest.reference.blocks import per_block, spread
 from qtest.reference.estimates import Estimate
 from qtest.reference.float_schemes import Float8, nearest_elements
 from qtest.reference.floats import FLOAT32, FLOATS
-from qtest.reference.integer_schemes import Affine, Offset, integer_range, nearest_integers, steps
+from qtest.reference.integer_schemes import Affine, Offset, integer_range, nearest_integers, steps, within
 
 KEYWORDS: Arguments = {"keywords": True}
 TARGETS: list[Arguments] = [{"target": "uint8"}, {"target": "uint4"}, {"bounds": (-5, 9)}]
@@ -219,12 +219,10 @@ def _dequantized(x: Tensor, **given: Any) -> Close:
     return close(_values(Estimate.exactly(x.real), **given), given["scale"].dtype)
 
 
-def _fake_quantized(**given: Any) -> dict[str, Any]:
-    """The straight-through gradient of the sum is 1 wherever nothing was clipped."""
+def _fake_quantized(margin: int = 0, **given: Any) -> dict[str, Any]:
+    """The gradient of the sum is 1 for the codes in range, but for a ``margin`` at each end."""
     low, high = given["bounds"] or integer_range(given["target"])
-    codes, dtype = _unbounded_codes(**given), given["x"].dtype
-    ends = (codes.real + side * codes.error for side in (-1, 1))
-    inside = Estimate.between(*(((low <= end) & (end <= high)).astype(float) for end in ends))
+    inside, dtype = within(_unbounded_codes(**given), low + margin, high - margin), given["x"].dtype
     return {
         "output": close(_values(_codes(**given), **given), dtype),
         "gradient": Close(inside.real, inside.error + 4 * FLOATS[dtype].unit, dtype),

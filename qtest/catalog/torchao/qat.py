@@ -16,7 +16,7 @@ from qtest.reference.blocks import PER_TENSOR, Block, per_block, spread
 from qtest.reference.estimates import UNQUANTIZED, Estimate, Scheme, linear
 from qtest.reference.float_schemes import Float8, Microscaling
 from qtest.reference.floats import FLOATS
-from qtest.reference.integer_schemes import Affine, Offset
+from qtest.reference.integer_schemes import Affine, Offset, within
 
 IMPORT = "from torchao.quantization import qat"
 
@@ -37,25 +37,42 @@ def _passed_through(dtype: str, gradient: Estimate, scale: Array) -> Estimate:
     return Estimate.between(*ends).times(1 / scale)
 
 
-def straight_through(
-    scheme: Scheme, x: Array, dtype: str, gradient: Estimate, guarded: bool, narrowed: bool
-) -> Estimate:
-    """The gradient of ``x`` from that of its rounded values. If ``narrowed``, it passes through float8."""
-    match scheme:
-        case Affine():
-            scale, zero_point = scheme.qparams(x, dtype)
-            if not guarded:
-                gradient = _passed_through(dtype, gradient, spread(scale, x.shape)).held_in(dtype)
-            unclipped = scheme.unclipped(x, scale, zero_point, dtype)
-            return _unless(np.isnan(gradient.real) & (unclipped.real < 1), gradient.product(unclipped))
-        case Offset():
-            return _but_for_ends(gradient, x, scheme.block)
-        case Float8():
-            if narrowed:
-                scale = spread(scheme.scales(x, dtype), x.shape)
-                gradient = _passed_through(scheme.element, gradient, scale).held_in(dtype)
-            return _but_for_ends(gradient, x, scheme.block)
-    return gradient
+@dataclass(frozen=True)
+class StraightThrough:
+    """The estimator, and the ways in which defects change it.
+
+    If ``narrowed``, gradients pass through float8. A ``margin`` at each end of the range passes none.
+    """
+
+    guarded: bool = True
+    narrowed: bool = False
+    margin: int = 0
+
+    @np.errstate(all="ignore")
+    def gradient(self, scheme: Scheme, x: Array, dtype: str, of_rounded: Estimate) -> Estimate:
+        match scheme:
+            case Affine():
+                scale, zero_point = scheme.qparams(x, dtype)
+                if not self.guarded:
+                    of_rounded = _passed_through(dtype, of_rounded, spread(scale, x.shape)).held_in(dtype)
+                codes = scheme.unbounded_codes(x, scale, zero_point, dtype)
+                return self._masked(of_rounded, codes, scheme.low, scheme.high)
+            case Offset():
+                codes = scheme.codes(x, *scheme.qparams(x, dtype), dtype)
+                return _but_for_ends(
+                    self._masked(of_rounded, codes, 0, 2 * scheme.middle - 1), x, scheme.block
+                )
+            case Float8():
+                if self.narrowed:
+                    scale = spread(scheme.scales(x, dtype), x.shape)
+                    of_rounded = _passed_through(scheme.element, of_rounded, scale).held_in(dtype)
+                return _but_for_ends(of_rounded, x, scheme.block)
+        return of_rounded
+
+    def _masked(self, gradient: Estimate, codes: Estimate, low: int, high: int) -> Estimate:
+        """Masking turns NaN into 0, where a product does not."""
+        passes = within(codes, low + self.margin, high - self.margin)
+        return _unless(np.isnan(gradient.real) & (passes.real < 1), gradient.product(passes))
 
 
 @dataclass(frozen=True)
@@ -77,27 +94,22 @@ class Training:
         weight: Tensor,
         bias: Tensor | None,
         gradient: Tensor,
-        guarded: bool = True,
-        narrowed: bool = False,
         weight_grid: tuple[Array, Array] | None = None,
+        **flaws: Any,
     ) -> Arguments:
         """``weight_grid`` holds the scales and zero points of the weight, if a defect makes them others."""
         dtype, back, scheme = x.dtype, Estimate.exactly(rows(gradient)), self.weights
         if weight_grid and isinstance(scheme, Affine):
             scheme = replace(scheme, static=weight_grid)
-        tokens = self.activations.rounded(rows(x), dtype, guarded)
-        weights = scheme.rounded(weight.real, dtype, guarded)
+        estimator = StraightThrough(**flaws)
+        tokens = self.activations.rounded(rows(x), dtype, estimator.guarded)
+        weights = scheme.rounded(weight.real, dtype, estimator.guarded)
 
         def output(weights: Estimate) -> Any:
             return close(linear(tokens, weights, values_of(bias), dtype).reshape(*gradient.shape), dtype)
 
-        with np.errstate(all="ignore"):
-            of_x = straight_through(
-                self.activations, rows(x), dtype, linear(back, weights.T, None, dtype), guarded, narrowed
-            )
-            of_weight = straight_through(
-                scheme, weight.real, dtype, linear(back.T, tokens.T, None, dtype), guarded, narrowed
-            )
+        of_x = estimator.gradient(self.activations, rows(x), dtype, linear(back, weights.T, None, dtype))
+        of_weight = estimator.gradient(scheme, weight.real, dtype, linear(back.T, tokens.T, None, dtype))
         expected = {
             "output": output(weights),
             "x": close(of_x.reshape(*x.shape), dtype),

@@ -173,6 +173,19 @@ class TestPT2EObservers:
         with pytest.raises((AssertionError, NotImplementedError)):
             getattr(tools, name)(**options)
 
+    @cases("name, axis", tensor=("MinMaxObserver", {}), channels=("PerChannelMinMaxObserver", {"axis": 0}))
+    def test_qparams_as_a_dict(self, tools, name, axis):
+        from torchao.quantization.pt2e.utils import get_qparam_dict
+
+        observer = observed(getattr(tools, name)(quant_min=0, quant_max=15), [torch.tensor([[-1.0, 6.5]])])
+        grid = {"scale": 0.5, "zero_point": 2, "quant_min": 0, "quant_max": 15}
+        assert get_qparam_dict(observer) == {
+            "qscheme": observer.qscheme,
+            "dtype": torch.quint8,
+            **grid,
+            **axis,
+        }
+
     @parametrize("scheme", ["affine", "symmetric"], name_fn=str)
     def test_determine_qparams(self, tools, scheme):
         from torchao.quantization.pt2e.utils import determine_qparams

@@ -380,7 +380,7 @@ def nf4_clone_resets_block_sizes(trigger: bool) -> None:
     condition="The result is a matrix of another shape.",
     symptom=(
         _makes(lambda source, _: source),
-        Raises("^RuntimeError: mat1 and mat2 shapes cannot be multiplied"),
+        Raises("mat1 and mat2 shapes cannot be multiplied"),
     ),
     operators=("NF4Tensor.operations",),
     when=_applies("t", "view_wider", "mm"),

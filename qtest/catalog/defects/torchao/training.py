@@ -91,6 +91,32 @@ def qat_asymmetric_weights_clip(trigger: bool) -> None:
 
 
 @defect(
+    op="aten::clamp, in torchao's fake quantizers",
+    needs=TORCHAO,
+    project="torch",
+    since="2.14",
+    condition="A value rounds to the lowest or the highest code, as half of the values do at 2 bits.",
+    symptom=Wrong(as_if=lambda case: {"margin": 1}, instead="The two outermost codes count as clipped."),
+    operators=(
+        "fake_quantize_affine",
+        "fake_quantize_affine_[tn]*",
+        "QATConfig.*",
+        "IntXQuantization*",
+        "*QATQuantizer.*",
+    ),
+    when=lambda case: True,
+)
+def qat_gradient_stops_at_range_ends(trigger: bool) -> None:
+    """clamp passes no gradient at its bounds, so QAT no longer trains the weights on the outermost codes."""
+    from torchao.quantization.quant_primitives import _fake_quantize_affine
+
+    x, one = torch.tensor([7.0 if trigger else 6.0], requires_grad=True), torch.ones(1)
+    assert_holds(
+        torch.autograd.grad(_fake_quantize_affine(x, (1,), one, 0 * one, torch.int8, -8, 7), x)[0], [1]
+    )
+
+
+@defect(
     op="MXFakeQuantizedLinear",
     needs=MX_FORMATS,
     condition="The layer has a bias.",

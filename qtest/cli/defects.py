@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from qtest.defects.survey import Survey
 
 COLOURS = {"reproduces": "red", "fixed": "green", "inconclusive": "yellow"}
+MANY = 5
 SEVERITIES = {severity.name.lower(): severity for severity in Severity}
 
 
@@ -59,10 +60,12 @@ def command(
     if not (find_spec("torch") and find_spec("numpy")):
         raise InputError(f"replaying the defects needs torch and NumPy: {INSTALL_TORCH}")
     from qtest.defects.script import script as script_of
-    from qtest.defects.survey import survey
+    from qtest.defects.survey import share_slow_imports, survey
 
     selection = Selection([SEVERITIES[each] for each in severities], projects, releases, backends, operators)
     chosen = [defect for defect in _with_ids(ids) if selection.matches(defect)]
+    if len(chosen) >= MANY:
+        share_slow_imports()
     surveys = (survey(defect, selection.backends_of(defect)) for defect in chosen)
     if script and not chosen:
         raise InputError(f"the filters leave out {ids[0]}")

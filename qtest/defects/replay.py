@@ -101,9 +101,7 @@ def is_live(defect: Defect, backend_name: str) -> bool:
 def _resembles(failure: Failure, symptom: Symptom) -> bool:
     """A replay asserts in its own words, so only torch's own messages are held to the pattern."""
     return (
-        symptom.covers(failure) or isinstance(symptom, failure.kind)
-        if isinstance(symptom, Wrong | Mutates)
-        else symptom.covers(failure)
+        isinstance(symptom, failure.kind) if isinstance(symptom, Wrong | Mutates) else symptom.covers(failure)
     )
 
 

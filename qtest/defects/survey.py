@@ -1,7 +1,10 @@
 """What the replays of one defect on all its backends add up to."""
 
+import gc
 from collections.abc import Sequence
 from dataclasses import dataclass
+
+import torch
 
 from qtest.defects.record import Defect
 from qtest.defects.replay import Finding, Status, installed_release, replay
@@ -38,3 +41,9 @@ class Survey:
 def survey(defect: Defect, backends: Sequence[str] = ()) -> Survey:
     """On these of its backends, or on all."""
     return Survey(defect, {backend: replay(defect, backend) for backend in backends or defect.backends})
+
+
+def share_slow_imports() -> None:
+    """Imports what tracing imports on first use, which would cost each replay's child over a second."""
+    torch.fx.symbolic_trace(torch.nn.Sequential(torch.nn.ReLU()))
+    gc.freeze()

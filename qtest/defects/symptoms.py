@@ -88,10 +88,6 @@ class Wrong(Symptom):
         return self.predicts or math.isfinite(self.steps)
 
     def covers(self, failure: "Failure") -> bool:
-        if failure.kind is Raises and (
-            text := re.match(r"(?s)AssertionError: (in \w+: .*)?(.*)", failure.message)
-        ):
-            failure = Failure(Wrong, text[2])  # Until the records that mean this say `Raises`.
         return super().covers(failure) and failure.steps <= self.steps
 
 

@@ -13,7 +13,7 @@ from qtest.defects import Severity, Wrong, catalog
 from qtest.defects.page import page
 from tests.docs import ROOT, blocks
 
-AREAS = ("kernels",)
+AREAS = ("kernels", "passes", "torchao")
 
 
 def test_the_page_is_current():

@@ -1,5 +1,6 @@
 """Known defects of the kernels that only Arm CPUs have. They were seen on an emulated Neoverse N1."""
 
+import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -70,6 +71,24 @@ def arm_linear_empty_batch(trigger: bool) -> None:
     """linear kills the process on an empty batch."""
     x = quint8(torch.ones(0 if trigger else 2, 16))
     assert_equal(len(_linear(x, 16, 32.0)), len(x))
+
+
+@defect(
+    op="quantized::linear",
+    backends=("onednn",),
+    condition="The layer has a bias, and its number of outputs is no multiple of 16. It shows by chance, and "
+    "has not been confirmed outside the emulator.",
+    symptom=Crashes("SIGSEGV"),
+    cpu=ARM,
+    operators=STATIC_LINEAR,
+    when=lambda case: not case.invalid and case["bias"] and case["weight"].shape[0] % 16,
+    corrupts=True,
+)
+def arm_linear_bias_crash(trigger: bool) -> None:
+    """A small linear layer with a bias kills the process, depending on where its tensors lie in memory."""
+    for rows, width in itertools.product((1, 3), (1, 3, 7) * 12):
+        packed = quantized.linear_prepack(qint8(torch.ones(21, width)), torch.zeros(21) if trigger else None)
+        quantized.linear(quint8(torch.ones(rows, width)), packed, 64.0, 100)
 
 
 @defect(

@@ -45,7 +45,7 @@ class Axes:
         for (setting, options), dtype in zip(points, cycle(self.operator.dtypes[1:])):
             yield self._case(replace(setting, dtype=dtype), options)
         if self.has_large_cases:
-            yield self._case(replace(self._usual, shape="large"), {})
+            yield self._large()
 
     def layouts(self) -> Iterator[Case]:
         """Each layout of each tensor alone and of all together; then each variant and shape in one layout.
@@ -63,6 +63,8 @@ class Axes:
         for point, fallback in zip(points, cycle(("transposed", "strided"))):
             if found := self._in_other_layout(self._case(*point), fallback):
                 yield found
+        if self.has_large_cases and (large := self._laid_out(self._large(), "channels_last")):
+            yield large
 
     def threads(self) -> Iterator[Case]:
         """Large samples on several threads: each dtype and variant, contiguous and in another layout."""
@@ -111,6 +113,9 @@ class Axes:
         settings += [replace(self._usual, qparams=name) for name in self._qparams if qparams]
         moved: list[tuple[Setting, Arguments]] = [(each, {}) for each in settings if each != self._usual]
         return [(self._usual, options) for options in self.operator.variants] + moved
+
+    def _large(self) -> Case:
+        return self._case(replace(self._usual, shape="large"), {})
 
     def _fitting(self, names: Arguments) -> list[str]:
         return [name for name in names if name not in self.operator.without]

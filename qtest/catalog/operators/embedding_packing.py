@@ -75,7 +75,7 @@ def searched_ranges(
     width = (high - low) / nbins
     below, above = np.rint([(lower - low) / width, (high - upper) / width]).clip(0)
     assert (below + above <= nbins * ratio + 1).all(), f"more than {ratio:.0%} of the bins are trimmed"
-    worth_trimming = bits <= 2 and ratio > 0.5 and rows.size > 100 and np.abs(rows).max() < 6 * rows.std()
+    worth_trimming = bits <= 2 and ratio > 0.5 and rows.size > 100
     assert (below + above).any() or not worth_trimming, "four levels cannot afford the tails that are kept"
     for row, start, stop in zip(rows, lower, upper, strict=True):
         searched = embedding.squared_error(row, start, stop, bits) ** 0.5
@@ -127,7 +127,7 @@ def unpack(bits: int) -> Operator:
 
 def search_sample(draw: Draw, bits: int = 2, nbins: int = 20, ratio: float = 0.8) -> Arguments:
     """The values after the first ``count`` are outliers, which must play no part."""
-    row = np.concatenate([draw.rng.standard_normal(300), [-50, 50]]).astype(np.float32)
+    row = np.concatenate([draw.rng.standard_normal(300), [-50, 50, 0]]).astype(np.float32)
     return {"row": Tensor(row), "count": 300, "nbins": nbins, "ratio": ratio, "bits": bits}
 
 

@@ -1,7 +1,9 @@
 """Known defects of the embedding kernels."""
 
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 
 from qtest.catalog.defects.kernels.predictions import (
@@ -9,9 +11,10 @@ from qtest.catalog.defects.kernels.predictions import (
     is_strided,
     unchecked_where,
 )
+from qtest.catalog.operators.builders.common import float32_error
 from qtest.defects import ENGINES, X86, Accepts, Wrong, defect, must_refuse
 from qtest.defects.tensors import assert_holds, quantized
-from qtest.operators import Case, Depending
+from qtest.operators import Case, Close, Depending
 
 BAGS = (
     "quantized::embedding_bag_*_rowwise_offsets",
@@ -74,11 +77,17 @@ def embedding_bag_unchecked_lengths(trigger: bool) -> None:
         _bags([0], per_sample_weights=torch.ones(1 if trigger else 2))
 
 
+def _within_float32(expected: Close, case: Case) -> Close:
+    """Codes that are read as a scale can give a product that overflows."""
+    overflowing = ~(np.asarray(expected.error) < float32_error(np.finfo(np.float32).max, 2))
+    return replace(expected, error=np.where(overflowing, np.inf, expected.error))
+
+
 @defect(
     op="quantized::embedding_bag_byte_unpack, 4bit_unpack and 2bit_unpack",
     backends=ENGINES,
     condition="The packed table is not contiguous.",
-    symptom=Wrong(as_if=lambda case: as_dense(case, "table")),
+    symptom=Wrong(as_if=lambda case: as_dense(case, "table"), amend=_within_float32),
     workaround="Call `.contiguous()` on it.",
     control_is_workaround=True,
     operators=("quantized::embedding_bag_*_unpack",),

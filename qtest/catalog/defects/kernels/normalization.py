@@ -1,14 +1,18 @@
 """Known defects of the normalizations."""
 
+import math
+
+import numpy as np
 import torch
 
 from qtest.catalog.defects.kernels.predictions import (
     as_dense,
     is_strided,
-    right_in_first_image,
+    unchecked_where,
 )
 from qtest.defects import ENGINES, Wrong, defect
 from qtest.defects.tensors import assert_equal, assert_holds, counting, quantized, quint8
+from qtest.operators import Case, Rounded
 
 BATCH_NORMS = ("quantized::batch_norm*", "aten::quantized_batch_norm")
 PARAMETERS = ("weight", "bias", "mean", "var")
@@ -52,19 +56,30 @@ def batch_norm_empty_qparams(trigger: bool) -> None:
     assert_equal(_standardized(quint8(torch.ones(0 if trigger else 1, 2)), 0.5).q_scale(), 0.5)
 
 
+def _group_size(case: Case) -> int:
+    x = case["x"]
+    return int(math.prod(x.shape[1:]) // case.get("groups", x.shape[1]))
+
+
+def _right_in_first_images(expected: Rounded, case: Case) -> Rounded:
+    """The kernel takes the size of a group for that of the batch."""
+    return unchecked_where(np.indices(expected.real.shape)[0] >= _group_size(case), expected)
+
+
 @defect(
     op="quantized::group_norm, quantized::instance_norm",
     backends=ENGINES,
-    condition="The images are of one pixel, as after global pooling, and there are several.",
-    symptom=Wrong(amend=right_in_first_image),
+    condition="The input is channels-last, as every convolution's output and any NxCx1x1 tensor is, and the "
+    "batch has more images than one group has elements: 197 for GroupNorm(8, 32) on 7x7.",
+    symptom=Wrong(amend=_right_in_first_images),
     workaround="Flatten the spatial dimensions into one.",
     control_is_workaround=True,
     operators=("quantized::instance_norm", "quantized::group_norm"),
-    when=lambda case: case["x"].ndim > 3 and set(case["x"].shape[2:]) == {1},
+    when=lambda case: case["x"].is_channels_last and case["x"].shape[0] > _group_size(case),
     corrupts=True,
 )
 def instance_norm_single_pixel(trigger: bool) -> None:
-    """group_norm and instance_norm leave every image of an NxCx1x1 batch but the first uninitialized."""
+    """group_norm and instance_norm leave the later images of a channels-last batch uninitialized."""
     x = quint8(counting(8, 2, *[1] * (2 if trigger else 1)) * 2)
     weight, bias = torch.ones(2), torch.tensor([18.0, 200.0])
     assert_holds(quantized.group_norm(x, 1, weight, bias, 0.0, 1.0, 0), [17, 201] * 8)

@@ -16,7 +16,8 @@ from qtest.catalog.defects.kernels.predictions import (
 )
 from qtest.defects import ENGINES, Accepts, Raises, Wrong, defect
 from qtest.defects.tensors import assert_holds, counting, quint8
-from qtest.operators import Array, Case, Tensor
+from qtest.operators import Case, Depending, Tensor
+from qtest.operators.compare import compare
 from qtest.operators.layouts import written_as_dense
 
 MAX_POOLS = ("*max_pool[12]d",)
@@ -123,10 +124,13 @@ def _written_with_channels_innermost(expected: Any, case: Case) -> Any:
     channels = np.indices(expected.real.shape)[0]
     expected = replace(expected, error=np.where(channels < len(channels) // 8 * 8, np.inf, expected.error))
 
-    def move(values: Array) -> Array:
-        return written_as_dense(np.moveaxis(values, 0, -1), Tensor(values, layout="channels_last"), 0)
+    def written_into(layout: str) -> Any:
+        target = Tensor(channels, layout=layout)
+        return rearranged(expected, lambda values: written_as_dense(np.moveaxis(values, 0, -1), target, 0))
 
-    return rearranged(expected, move)
+    # An input that is dense in both orders may give a result in either.
+    usual, other = written_into("channels_last"), written_into("contiguous")
+    return Depending(lambda got: other if compare(got, usual) else usual)
 
 
 @defect(

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from qtest.catalog.operators.builders.fusions import PLAIN, RELU, Static
 from qtest.catalog.operators.builders.layers import LINEAR, Conv, Layer
-from qtest.operators import Array, Case, Close, Quantized, Rounded, Tensor
+from qtest.operators import Array, Case, Close, Rounded, Tensor
 from qtest.operators.layouts import is_scattered, read_as_dense
 from qtest.operators.tensors import along
 
@@ -53,8 +53,10 @@ def wrapping_on_one_side(expected: Rounded, case: Case) -> Rounded:
 
 
 @each_result
-def beyond_32_bits(expected: Rounded, case: Case) -> Rounded:
+def beyond_32_bits(expected: Rounded | Close, case: Case) -> Rounded | Close:
     """Anything goes for a value that is near or beyond 32 bits when it is counted in output steps."""
+    if not isinstance(expected, Rounded):
+        return expected
     steps = expected.real / along(expected.scale, expected.axis, expected.real.ndim)
     return unchecked_where(np.abs(steps) > 2**30, expected)
 
@@ -79,13 +81,6 @@ def with_earlier_activation(expected: Rounded, case: Case) -> Rounded:
         return expected
     fusion = RELU if "_relu" in case.earlier.call else PLAIN
     return Static(layer_of(case), fusion).reference(**case.arguments)
-
-
-def right_in_first_image(expected: Rounded | Quantized, case: Case) -> Rounded:
-    """The rest of the batch is uninitialized memory."""
-    if isinstance(expected, Quantized):
-        expected = Rounded(expected.real, expected.scale, expected.zero_point, expected.dtype)
-    return unchecked_where(np.indices(expected.real.shape)[0], expected)
 
 
 def overflows(case: Case) -> bool:

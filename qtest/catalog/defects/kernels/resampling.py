@@ -2,16 +2,17 @@
 
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch.nn import functional
 
 from qtest.catalog.defects.kernels.predictions import (
-    right_in_first_image,
+    unchecked_where,
     written_channels_last,
 )
 from qtest.defects import ENGINES, Raises, Wrong, defect
 from qtest.defects.tensors import assert_equal, assert_holds, counting, quint8
-from qtest.operators import Case, Rounded
+from qtest.operators import Case, Quantized, Rounded
 from qtest.reference import resampling
 
 
@@ -47,11 +48,18 @@ def upsample3d_empty_batch(trigger: bool, workaround: bool = False) -> None:
     assert_equal(enlarged.shape[2:], (2, 2, 4))
 
 
+def _right_in_first_image(expected: Rounded | Quantized, case: Case) -> Rounded:
+    """The rest of the batch is uninitialized memory."""
+    if isinstance(expected, Quantized):
+        expected = Rounded(expected.real, expected.scale, expected.zero_point, expected.dtype)
+    return unchecked_where(np.indices(expected.real.shape)[0], expected)
+
+
 @defect(
     op="aten::upsample_nearest3d",
     backends=ENGINES,
     condition="The input is channels-last with a batch above 1, and the output has the same size.",
-    symptom=Wrong(amend=right_in_first_image),
+    symptom=Wrong(amend=_right_in_first_image),
     workaround="Call `.contiguous()` on the input.",
     control_is_workaround=True,
     operators=("aten::*upsample_nearest*3d",),

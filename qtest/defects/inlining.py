@@ -74,7 +74,7 @@ class _Inliner:
 
         if isinstance(statement, ast.FunctionDef | ast.ClassDef):
             statement.name = own[statement.name]
-        return _Rewriter(rename).visit(statement)  # type: ignore[no-any-return]
+        return _Rewriter(rename).visit(statement)
 
     def _remove_local_imports(self, module: str, statement: ast.stmt) -> dict[str, Imported]:
         removed: dict[str, Imported] = {}

@@ -35,7 +35,7 @@ def rearranged(expected: Any, move: Callable[[Array], Array]) -> Any:
 
 
 @each_result
-def written_channels_last(expected: Rounded | Tensor, case: Case) -> Rounded | Tensor:
+def written_channels_last(expected: Rounded | Tensor, case: Case) -> Any:
     """The right values in channels-last order, in a tensor that claims to be contiguous."""
     return rearranged(expected, lambda values: np.moveaxis(values, 1, -1).reshape(values.shape))
 

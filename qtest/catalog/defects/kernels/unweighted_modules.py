@@ -65,6 +65,7 @@ def instance_norm_drops_running_stats(trigger: bool, workaround: bool = False) -
     floating = nn.InstanceNorm2d(1, track_running_stats=trigger).eval()
     x = quint8([[[[2, 4]]]])
     expected = floating(x.dequantize()).round().flatten().tolist()
+    kind: Any
     layer, kind = (
         (nn.BatchNorm2d(1), modules.BatchNorm2d) if workaround else (floating, modules.InstanceNorm2d)
     )

@@ -6,13 +6,12 @@ from itertools import takewhile
 from msgspec.structs import replace
 
 from qtest.triage.model.run import Run, same_commit
-from qtest.triage.wording import short
 
 
 def as_change_and_base(new: Run, old: Run, old_name: str, recorded: Collection[str]) -> tuple[Run, Run]:
     """The base goes by its commit, unless the ``recorded`` commits or the change could be taken for it."""
     is_taken = any(same_commit(old.commit, commit) for commit in (new.commit, *recorded))
-    commit = f"{short(old.commit)} of {old_name}" if old.commit and is_taken else old.commit or old_name
+    commit = f"run {old_name}" if is_taken or not old.commit else old.commit
     names = _counterparts(_configs(old), _configs(new))
     jobs = tuple(replace(job, config=names.get(job.config, job.config)) for job in old.jobs)
     base = replace(old, id=old_name, commit=commit, jobs=jobs, pull_request=None, base=None, branch="")

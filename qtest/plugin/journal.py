@@ -38,6 +38,8 @@ class TestJournal:
         self._try: OpenTry | None = None
         self._alias = ""
         self._fatal: Error | None = None
+        self._unlogged: pytest.TestReport | None = None
+        """A failure that a plugin has kept from pytest's reports, in order to try again."""
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
@@ -48,7 +50,7 @@ class TestJournal:
         return result
 
     def _open(self, test: str, labels: dict[str, str]) -> None:
-        self._try, self._fatal = OpenTry(test, self._alias), None
+        self._try, self._fatal, self._unlogged = OpenTry(test, self._alias), None, None
         self._emit(events.Started(self._process, test, labels))
 
     def _close(self) -> None:
@@ -56,8 +58,19 @@ class TestJournal:
             self._emit(tried)
         self._try = None
 
+    def _next_try(self, ended: OpenTry) -> None:
+        self._close()
+        self._open(ended.test, {})
+
+    def pytest_exception_interact(self, report: pytest.TestReport | pytest.CollectReport) -> None:
+        if self._try and not self._try.errors and isinstance(report, pytest.TestReport):
+            self._unlogged = report
+
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_setup(self) -> Generator[None]:
+        if self._try and self._unlogged:
+            self._try.add(self._unlogged)
+            self._next_try(self._try)
         try:
             return (yield)
         except FatalFixture as fatal:
@@ -104,9 +117,7 @@ class TestJournal:
         if report.when == "teardown" and report.user_properties:
             self._labels.update(report.user_properties)
         if report.outcome not in _OUTCOMES:
-            test = self._try.test
-            self._close()
-            self._open(test, {})
+            self._next_try(self._try)
 
 
 def _failing(fixture: FixtureDef[Any], error: Error) -> Generator[None, object, object]:

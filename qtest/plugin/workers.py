@@ -27,7 +27,8 @@ def choose_workers(config: pytest.Config, instructions: Instructions) -> None:
         return
     if worker := instructions.selection.worker:
         spec = next((spec for spec in given_specs(config) if worker_name(spec) == worker), worker)
-        option.numprocesses, option.tx, option.dist = None, [spec], "load"
+        # Plugins such as pytest-retry prepare for workers only if -n asks for them.
+        option.numprocesses, option.tx, option.dist = 1 if spec == "popen" else None, [spec], "load"
     elif instructions.default_workers > 1 and option.numprocesses is None and not option.tx:
         option.numprocesses = instructions.default_workers
         option.dist = "worksteal" if option.dist == "no" else option.dist

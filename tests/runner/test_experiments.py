@@ -122,7 +122,7 @@ def test_dependent_runs_though_its_prerequisite_is_in_another_shard_or_else_is_m
     assert project.qtest("rerun", held_back.folder).returncode == 0 and project.count("read") == 2
 
 
-def test_try_of_a_plugin_that_retries_inside_the_call_counts(project):
+def test_each_try_of_a_plugin_that_retries_inside_the_call_counts(project):
     conftest = """
         @pytest.hookimpl(wrapper=True)
         def pytest_runtest_makereport(item):
@@ -130,14 +130,19 @@ def test_try_of_a_plugin_that_retries_inside_the_call_counts(project):
             if report.failed:
                 report.outcome = "retried"
                 item.ihook.pytest_runtest_logreport(report=report)
+                call = pytest.CallInfo.from_call(item.runtest, "call")
+                second = pytest.TestReport.from_item_and_call(item, call)
+                item.ihook.pytest_exception_interact(node=item, call=call, report=second)
+                item.ihook.pytest_runtest_teardown(item=item, nextitem=None)
+                item.ihook.pytest_runtest_setup(item=item)
                 item.runtest()
                 report.outcome, report.longrepr = "passed", None
             return report
     """
     project.write(conftest, "conftest.py")
-    project.write(FLAKE)
+    project.write("def test_it(): assert nth_time('it') > 2")
     run = project.run()
-    assert (run.code, run.outcomes("test_flake")) == (0, ["failed", "passed"])
+    assert (run.code, run.outcomes("test_it")) == (0, ["failed", "failed", "passed"])
 
 
 def test_new_test_that_flakes_fails_the_change_and_one_that_needs_company_does_not(project):

@@ -68,6 +68,7 @@ def test_import_of_another_file_can_be_the_polluter(project):
 
 
 def test_failure_that_needs_a_worker_is_not_excused_by_a_pass_without_one(project):
+    project.write("def pytest_configure_node(node): assert node.config.option.numprocesses", "conftest.py")
     project.write("def test_it(worker_id): assert worker_id == 'master'")
     assert project.run("-n2", retries=1).verdicts == {"test_it": "new"}
 

@@ -113,7 +113,8 @@ class Repetition:
         So where one has objected to a retry alone, all tests that can pass run again.
         """
         job = self._job
-        if job.results.errors or not job.flaky or not any(map(objections, retries)):
+        objected = {error.message for ending in retries for error in objections(ending)}
+        if not job.flaky or objected <= {error.message for error in job.results.errors}:
             return
         self._say("Running all tests again, since a plugin has failed the session of a retry.")
         unfit = {*job.failing, *job.results.polluters}

@@ -12,8 +12,8 @@ from statistics import median
 from pytest_split.algorithms import Algorithms
 
 from benchmarks.figure import Figure, cost
-from qtest.runner.balance import balance
-from qtest.runner.estimates import estimate
+from qtest.runner.planning.balance import balance
+from qtest.runner.planning.estimates import estimate
 
 SUITES, FILES, CASES = 30, 50, 40
 NOISE, UNKNOWN = 0.3, 0.1

@@ -10,7 +10,7 @@ import click
 
 from qtest.generation.backends import INSTALL_TORCH, REGISTRY
 from qtest.graph.availability import FLOWS
-from qtest.runner.environment import describe_cpu
+from qtest.runner.origin.environment import describe_cpu
 
 Line = tuple[str, str]
 

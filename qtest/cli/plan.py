@@ -9,11 +9,11 @@ from qtest.cli.options import HISTORY_HELP, warn
 from qtest.cli.pytest_command import CONFIG_HELP, PytestCommand
 from qtest.protocol.words import masked
 from qtest.runner.arguments import Arguments
-from qtest.runner.balance import Load, balance
 from qtest.runner.collection import collect, project_or_suites
-from qtest.runner.environment import default_config
-from qtest.runner.estimates import estimate
-from qtest.runner.full_pass import NotARun
+from qtest.runner.origin.environment import default_config
+from qtest.runner.planning.balance import Load, balance
+from qtest.runner.planning.estimates import estimate
+from qtest.runner.session.full_pass import NotARun
 from qtest.triage.errors import InputError
 from qtest.triage.formats.plan import MAX_SHARDS, SCHEMA, Plan, write_plan
 from qtest.triage.history import History, open_history

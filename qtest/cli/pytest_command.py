@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 import click
 
 from qtest.cli.options import HISTORY_HELP
-from qtest.runner.budget import DEFAULT_RETRIES, DEFAULT_TIMEOUT, Limits
-from qtest.runner.provenance import Stated
+from qtest.runner.origin.provenance import Stated
+from qtest.runner.session.budget import DEFAULT_RETRIES, DEFAULT_TIMEOUT, Limits
 from qtest.triage.render import FORMATS
 
 CONFIG_HELP = "The environment's name in the history.  [default: from the platform, Python, torch and tier]"

@@ -15,16 +15,16 @@ import msgspec
 from qtest.cli.options import judge, show
 from qtest.cli.pytest_command import PytestCommand, RunOptions, run_options
 from qtest.protocol.partition import stable_hash
-from qtest.runner.advice import Advice
-from qtest.runner.ci import CiJob, read_ci
-from qtest.runner.environment import default_config
-from qtest.runner.full_pass import NotARun
+from qtest.runner.experiments.advice import Advice
+from qtest.runner.origin.ci import CiJob, read_ci
+from qtest.runner.origin.environment import default_config
+from qtest.runner.origin.provenance import describe_run
 from qtest.runner.progress import Progress
-from qtest.runner.provenance import describe_run
 from qtest.runner.rates import rates
 from qtest.runner.request import Request, read_request
 from qtest.runner.run_folder import REPORT, RunFolder, default_path
-from qtest.runner.sessions import HASH_SEED
+from qtest.runner.session.full_pass import NotARun
+from qtest.runner.session.sessions import HASH_SEED
 from qtest.runner.supervisor import Supervisor
 from qtest.triage.assess.quarantine import load_quarantine
 from qtest.triage.config import load_config

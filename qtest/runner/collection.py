@@ -5,13 +5,13 @@ from pathlib import Path
 from qtest.protocol.instructions import Selection
 from qtest.protocol.journal import Journal
 from qtest.runner.arguments import SUITES, Arguments
-from qtest.runner.budget import DEFAULT_TIMEOUT
-from qtest.runner.folders import seems_to_hold_tests
-from qtest.runner.full_pass import FullPass, NotARun, Refused
-from qtest.runner.job import RunningJob
-from qtest.runner.processes import Interrupt, require_posix
+from qtest.runner.origin.folders import seems_to_hold_tests
 from qtest.runner.run_folder import JOURNAL, LOG
-from qtest.runner.sessions import Sessions, scratch_folder
+from qtest.runner.session.budget import DEFAULT_TIMEOUT
+from qtest.runner.session.full_pass import FullPass, NotARun, Refused
+from qtest.runner.session.job import RunningJob
+from qtest.runner.session.processes import Interrupt, require_posix
+from qtest.runner.session.sessions import Sessions, scratch_folder
 
 
 def collect(arguments: Arguments) -> RunningJob:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from qtest.runner.arguments import from_here
-from qtest.runner.sessions import HASH_SEED, PLUGINS
+from qtest.runner.session.sessions import HASH_SEED, PLUGINS
 from qtest.triage.formats import events
 
 _TEST = "{test}"

@@ -8,7 +8,7 @@ from qtest.protocol.partition import parse_shard
 from qtest.protocol.words import resupplied
 from qtest.runner.arguments import Arguments
 from qtest.runner.collection import project_or_suites
-from qtest.runner.sessions import default_hash_seed
+from qtest.runner.session.sessions import default_hash_seed
 from qtest.triage.formats.plan import read_plan
 from qtest.triage.model.results import Shard
 

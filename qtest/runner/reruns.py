@@ -11,7 +11,7 @@ from qtest.protocol.words import resupplied
 from qtest.runner.arguments import Arguments, is_suite_option
 from qtest.runner.command import Command
 from qtest.runner.request import Request
-from qtest.runner.sessions import default_hash_seed
+from qtest.runner.session.sessions import default_hash_seed
 from qtest.triage.errors import InputError
 from qtest.triage.model.ids import file_of, reproduce
 from qtest.triage.model.report import Failure

@@ -5,8 +5,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from qtest.protocol.journal import Journal
-from qtest.runner.processes import require_posix
-from qtest.runner.provenance import unique_name
+from qtest.runner.origin.provenance import unique_name
+from qtest.runner.session.processes import require_posix
 from qtest.triage.errors import InputError
 from qtest.triage.formats.run_file import RUN_FILE, JobEntry, RunFile, write_run_file
 from qtest.triage.model.results import Shard, still_fails

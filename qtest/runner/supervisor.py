@@ -5,22 +5,22 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from qtest.protocol.instructions import Selection
-from qtest.runner import checkout
-from qtest.runner.advice import Advice
-from qtest.runner.budget import Limits
 from qtest.runner.command import Command
-from qtest.runner.environment import describe_environment
-from qtest.runner.folders import project_of
-from qtest.runner.full_pass import FullPass, NotARun, Refused
-from qtest.runner.gates import WHERE
-from qtest.runner.job import RunningJob
-from qtest.runner.leftovers import Leftovers
-from qtest.runner.processes import Interrupt
+from qtest.runner.experiments.advice import Advice
+from qtest.runner.experiments.leftovers import Leftovers
+from qtest.runner.experiments.repetition import Repetition
+from qtest.runner.origin import checkout
+from qtest.runner.origin.environment import describe_environment
+from qtest.runner.origin.folders import project_of
 from qtest.runner.progress import Progress
-from qtest.runner.repetition import Repetition
 from qtest.runner.request import Request
 from qtest.runner.run_folder import LOG, REPLAYS, RunFolder
-from qtest.runner.sessions import HASH_SEED, Sessions
+from qtest.runner.session.budget import Limits
+from qtest.runner.session.full_pass import FullPass, NotARun, Refused
+from qtest.runner.session.gates import WHERE
+from qtest.runner.session.job import RunningJob
+from qtest.runner.session.processes import Interrupt
+from qtest.runner.session.sessions import HASH_SEED, Sessions
 from qtest.triage.formats import events
 from qtest.triage.model.results import Error
 from qtest.triage.readers.journal import cut_short

@@ -7,8 +7,8 @@ import pytest
 
 from benchmarks.sharding import least_duration, ours, simulate
 from qtest.protocol.partition import Partition, stable_hash
-from qtest.runner.balance import balance
-from qtest.runner.estimates import estimate
+from qtest.runner.planning.balance import balance
+from qtest.runner.planning.estimates import estimate
 from qtest.triage.model.results import Shard
 
 

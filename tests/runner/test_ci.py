@@ -2,7 +2,7 @@
 
 import pytest
 
-from qtest.runner.ci import UNNUMBERED, CiJob, read_ci
+from qtest.runner.origin.ci import UNNUMBERED, CiJob, read_ci
 
 COMMIT, HEAD, TARGET, FORKED = (digit * 40 for digit in "abcd")
 

@@ -165,7 +165,7 @@ def test_named_test_in_a_broken_file_does_not_stop_the_other_arguments(project):
 def test_hang_on_import(project):
     project.write("hang_holding_the_gil()", "test_hangs.py")
     project.write(passing(1))
-    impatient = "import qtest.runner.monitor as m, qtest.cli as c; m.IMPORT_ALLOWANCE = 8; c.main()"
+    impatient = "import qtest.runner.session.monitor as m, qtest.cli as c; m.IMPORT_ALLOWANCE = 8; c.main()"
     done = project.call(sys.executable, "-c", impatient, "run", "--timeout", "2", ".")
     assert "Timeout: still running after 10 s" in done.stdout and "in hang_holding_the_gil" in done.stdout
     assert "1 passed, 1 failed" in done.stdout

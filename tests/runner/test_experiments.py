@@ -3,7 +3,7 @@
 import shlex
 import time
 
-from qtest.runner.leftovers import Leftovers
+from qtest.runner.experiments.leftovers import Leftovers
 from tests.runner.project import BIN, FLAKE, passing
 
 SHUFFLER = """
@@ -60,7 +60,7 @@ def test_pass_that_may_rest_on_a_file_of_the_run_confirms_nothing(project):
 
 def test_leftovers_are_all_that_changed_except_the_files_of_tools(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("qtest.runner.leftovers.MAX_NAMED", 100)
+    monkeypatch.setattr("qtest.runner.experiments.leftovers.MAX_NAMED", 100)
     for name in ("kept", "edited", "removed"):
         (tmp_path / name).touch()
     leftovers = Leftovers(tmp_path, ["*.log"], "Run folder: here")

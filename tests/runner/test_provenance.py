@@ -6,10 +6,10 @@ import subprocess
 
 import pytest
 
-from qtest.runner import checkout
-from qtest.runner.ci import read_ci
-from qtest.runner.environment import default_config
-from qtest.runner.provenance import Stated, describe_run
+from qtest.runner.origin import checkout
+from qtest.runner.origin.ci import read_ci
+from qtest.runner.origin.environment import default_config
+from qtest.runner.origin.provenance import Stated, describe_run
 from tests.runner.project import passing
 
 

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from qtest.runner.bisection import Bisection, Erratic
+from qtest.runner.experiments.bisection import Bisection, Erratic
 from tests.runner.project import FLAKE, passing
 
 STATE = "state = set()\n"
@@ -97,7 +97,7 @@ def test_mass_failure_is_not_retried_in_full_but_the_flake_in_it_is(project):
 def test_retries_go_on_while_triage_asks_for_more_unless_their_number_was_given(project):
     project.write("def test_it(): nth_time('it'); assert 0")
     advised = (
-        "import qtest.runner.advice as advice, qtest.cli as cli;"
+        "import qtest.runner.experiments.advice as advice, qtest.cli as cli;"
         "advice.further_retries = lambda *asked: [t for t, own in asked[-1].tries.items() if len(own) < 4];"
         "cli.main()"
     )

@@ -6,7 +6,7 @@ import pytest
 
 from qtest.protocol.journal import encode
 from qtest.protocol.words import masked, resupplied
-from qtest.runner.log import Log
+from qtest.runner.session.log import Log
 from qtest.triage.errors import InputError
 from qtest.triage.formats import events
 from qtest.triage.model.results import Error, Outcome, Try

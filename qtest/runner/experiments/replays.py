@@ -6,10 +6,10 @@ The steps before a test are the files that its process imported, and then the te
 from collections import defaultdict
 from collections.abc import Sequence
 
-from qtest.runner.bisection import Bisection, Erratic, Steps
-from qtest.runner.budget import Budget
-from qtest.runner.job import RunningJob
-from qtest.runner.replayer import Replayer
+from qtest.runner.experiments.bisection import Bisection, Erratic, Steps
+from qtest.runner.experiments.replayer import Replayer
+from qtest.runner.session.budget import Budget
+from qtest.runner.session.job import RunningJob
 from qtest.triage.formats import events
 from qtest.triage.model.ids import file_of
 

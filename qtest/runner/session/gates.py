@@ -2,7 +2,7 @@
 
 import re
 
-from qtest.runner.ending import Ending
+from qtest.runner.session.ending import Ending
 from qtest.triage.model.results import Error
 
 WHERE = "session"

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 
-from qtest.runner.advice import Advice
-from qtest.runner.budget import Limits
-from qtest.runner.job import RunningJob
-from qtest.runner.replayer import Replay, Replayer
+from qtest.runner.experiments.advice import Advice
+from qtest.runner.experiments.replayer import Replay, Replayer
+from qtest.runner.session.budget import Limits
+from qtest.runner.session.job import RunningJob
 from qtest.triage.wording import listing
 
 

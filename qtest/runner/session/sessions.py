@@ -17,12 +17,12 @@ import msgspec
 from qtest.protocol.instructions import VARIABLE, Instructions, Selection, function_of
 from qtest.protocol.journal import Emit, Journal
 from qtest.protocol.words import masked
-from qtest.runner.ending import Ending, Process, Stage
-from qtest.runner.fixtures import FixtureDeaths
-from qtest.runner.log import Log
-from qtest.runner.monitor import Course, Monitor
-from qtest.runner.postmortem import Postmortem
-from qtest.runner.processes import Interrupt, guarded, send
+from qtest.runner.session.ending import Ending, Process, Stage
+from qtest.runner.session.fixtures import FixtureDeaths
+from qtest.runner.session.log import Log
+from qtest.runner.session.monitor import Course, Monitor
+from qtest.runner.session.postmortem import Postmortem
+from qtest.runner.session.processes import Interrupt, guarded, send
 
 QUICKEST_POLL, SLOWEST_POLL = 0.01, 0.1
 """Between these, a fiftieth of the session's age: a short one ends promptly, a long one costs little."""

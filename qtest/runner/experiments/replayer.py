@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from qtest.protocol.instructions import Selection
 from qtest.protocol.journal import Journal
-from qtest.runner.budget import Budget
-from qtest.runner.ending import Ending
-from qtest.runner.job import RunningJob
+from qtest.runner.session.budget import Budget
+from qtest.runner.session.ending import Ending
+from qtest.runner.session.job import RunningJob
 from qtest.triage.formats import events
 from qtest.triage.model.ids import file_of
 from qtest.triage.model.results import Outcome, Try, still_fails

@@ -4,8 +4,8 @@ import sys
 from dataclasses import dataclass
 from time import monotonic
 
-from qtest.runner.job import RunningJob
-from qtest.runner.processes import Interrupt
+from qtest.runner.session.job import RunningJob
+from qtest.runner.session.processes import Interrupt
 
 DEFAULT_TIMEOUT = 900.0
 DEFAULT_RETRIES = 2

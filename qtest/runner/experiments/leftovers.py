@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 from time import time
 
-from qtest.runner.folders import is_environment
+from qtest.runner.origin.folders import is_environment
 from qtest.runner.run_folder import JOURNAL
 from qtest.triage.text import clean
 

@@ -6,10 +6,10 @@ from time import monotonic
 
 from qtest.protocol.instructions import Instructions
 from qtest.protocol.journal import Emit, Journal
-from qtest.runner.ending import Ending, Fate, Process, Stage
-from qtest.runner.fixtures import FixtureDeaths
-from qtest.runner.postmortem import Postmortem
-from qtest.runner.processes import send
+from qtest.runner.session.ending import Ending, Fate, Process, Stage
+from qtest.runner.session.fixtures import FixtureDeaths
+from qtest.runner.session.postmortem import Postmortem
+from qtest.runner.session.processes import send
 from qtest.triage.formats import events
 from qtest.triage.model.results import Error, Outcome, Try
 

@@ -4,8 +4,8 @@ import os
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from qtest.runner import checkout
-from qtest.runner.ci import UNNUMBERED, CiJob
+from qtest.runner.origin import checkout
+from qtest.runner.origin.ci import UNNUMBERED, CiJob
 from qtest.triage.errors import InputError
 from qtest.triage.formats.run_file import RunFile
 from qtest.triage.git import git

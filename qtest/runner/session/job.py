@@ -5,8 +5,8 @@ from functools import cached_property
 
 from qtest.protocol.instructions import Selection
 from qtest.protocol.journal import Journal
-from qtest.runner.ending import Ending, Process
-from qtest.runner.sessions import NO_DEADLINE, Sessions
+from qtest.runner.session.ending import Ending, Process
+from qtest.runner.session.sessions import NO_DEADLINE, Sessions
 from qtest.triage.formats import events
 from qtest.triage.model.results import Error, still_fails
 

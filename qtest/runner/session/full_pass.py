@@ -5,10 +5,10 @@ from time import monotonic
 from msgspec.structs import replace
 
 from qtest.protocol.instructions import Selection
-from qtest.runner.ending import Ending
-from qtest.runner.gates import objections
-from qtest.runner.job import RunningJob
-from qtest.runner.monitor import USAGE_ERROR
+from qtest.runner.session.ending import Ending
+from qtest.runner.session.gates import objections
+from qtest.runner.session.job import RunningJob
+from qtest.runner.session.monitor import USAGE_ERROR
 from qtest.triage.errors import InputError
 from qtest.triage.formats import events
 

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator, Sequence
 
 from qtest.protocol.instructions import Selection
-from qtest.runner.budget import Budget
-from qtest.runner.job import RunningJob
-from qtest.runner.replayer import Replay, Replayer
+from qtest.runner.experiments.replayer import Replay, Replayer
+from qtest.runner.session.budget import Budget
+from qtest.runner.session.job import RunningJob
 from qtest.triage.formats import events
 from qtest.triage.model.ids import bare_name, file_of
 from qtest.triage.model.results import Outcome, Try

@@ -5,17 +5,17 @@ from contextlib import closing
 from pathlib import Path
 
 from qtest.protocol.instructions import Selection
-from qtest.runner.advice import Advice
-from qtest.runner.budget import Limits
-from qtest.runner.ending import Ending
-from qtest.runner.extra_tries import ExtraTries
-from qtest.runner.gates import objections
-from qtest.runner.job import RunningJob
-from qtest.runner.leftovers import Leftovers
-from qtest.runner.prerequisites import Prerequisites
-from qtest.runner.replayer import Replayer
-from qtest.runner.replays import Replays
-from qtest.runner.retries import Retries
+from qtest.runner.experiments.advice import Advice
+from qtest.runner.experiments.extra_tries import ExtraTries
+from qtest.runner.experiments.leftovers import Leftovers
+from qtest.runner.experiments.prerequisites import Prerequisites
+from qtest.runner.experiments.replayer import Replayer
+from qtest.runner.experiments.replays import Replays
+from qtest.runner.experiments.retries import Retries
+from qtest.runner.session.budget import Limits
+from qtest.runner.session.ending import Ending
+from qtest.runner.session.gates import objections
+from qtest.runner.session.job import RunningJob
 from qtest.triage.formats import events
 
 

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path, PurePosixPath
 
-from qtest.runner.folders import holds_no_source
+from qtest.runner.origin.folders import holds_no_source
 from qtest.triage.git import git
 
 MAX_ANCESTORS = 100

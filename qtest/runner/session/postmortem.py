@@ -7,7 +7,7 @@ import socket
 from contextlib import suppress
 
 from qtest.protocol.instructions import Instructions
-from qtest.runner.log import Log
+from qtest.runner.session.log import Log
 from qtest.triage.model.results import Error
 from qtest.triage.text import clean
 

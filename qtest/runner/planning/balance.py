@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from math import ceil, sqrt
 
-from qtest.runner.estimates import Estimate, FileEstimate
+from qtest.runner.planning.estimates import Estimate, FileEstimate
 
 MARGIN = 1.2
 """In standard deviations."""

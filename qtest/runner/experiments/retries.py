@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 
 from qtest.protocol.instructions import Selection
-from qtest.runner.budget import Budget
-from qtest.runner.ending import Ending
-from qtest.runner.job import RunningJob
+from qtest.runner.session.budget import Budget
+from qtest.runner.session.ending import Ending
+from qtest.runner.session.job import RunningJob
 from qtest.triage.model.ids import file_of
 from qtest.triage.model.results import still_fails
 

@@ -1,0 +1,1 @@
+"""Divides tests among shards by how long they are likely to take."""

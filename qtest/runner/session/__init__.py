@@ -1,0 +1,1 @@
+"""Runs pytest in fresh processes, and resumes it until every test has had its try."""

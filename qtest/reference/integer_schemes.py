@@ -163,5 +163,5 @@ class Ternary:
 
     def rounded(self, x: Real, dtype: str, guarded: bool = True) -> Estimate:
         scale, doubt = np.abs(x).mean(), 16 * FLOATS[dtype].unit
-        codes = nearest_integers(Estimate(x / scale, np.full(x.shape, doubt)), -1, 1)
+        codes = nearest_integers(Estimate(x / max(scale, 1e-5), np.full(x.shape, doubt)), -1, 1)
         return Estimate(codes.real, codes.error + doubt).times(scale)

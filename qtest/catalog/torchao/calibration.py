@@ -72,7 +72,7 @@ def _min_max(batches: list[Tensor], as_one_block: bool = False, **given: Any) ->
         scale, zero_point = (
             squeezed(each, x, list(sizes(scheme.block, x.shape))) for each in (scale, zero_point)
         )
-    if as_one_block:
+    if as_one_block and not given["options"].get("keepdim"):
         scale, zero_point = scale.reshape(()), zero_point.reshape(())
     return {"passed": batches, "scale": scales(scale, x.dtype), "zero_point": Tensor(zero_point, "int32")}
 

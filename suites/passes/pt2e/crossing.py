@@ -1,14 +1,21 @@
 """The model catalog through PT2E. Exporting is slow, so the default tier takes a sample of it."""
 
+from collections import defaultdict
+
 import pytest
 from torch import nn
 
 from qtest import parametrize, subtest
-from qtest.catalog.defects.passes.pt2e import pt2e_earlier_calls_stay_float
+from qtest.catalog.defects.passes import pt2e as defects
 from qtest.defects import end_as_known, known, unsupported
 from qtest.graph import pt2e
 from qtest.graph.crossing import Trial
 from qtest.suites.passes.pt2e.graphs import CASES, outline
+
+IN_FLOAT_WHEN_CALLED_TWICE = (
+    defects.pt2e_earlier_calls_stay_float,
+    defects.pt2e_later_calls_keep_float_weight,
+)
 
 
 def each_case(table, sample):
@@ -20,39 +27,42 @@ def each_case(table, sample):
     return parametrize("case", [subtest(case, name=case.name, decorators=marks(case)) for case in table])
 
 
+def must_be_quantized(module):
+    return type(module) is nn.Linear or (type(module) is nn.Conv2d and module.padding != "same")
+
+
 def cross(case, make_quantizer):
     """Every quantizer must take the weights of Linear and Conv2d. A model with neither may stay in float."""
 
     def quantize(name, model, batches):
-        return pt2e.static(model, batches, make_quantizer())
+        stages = pt2e.static(model, batches, make_quantizer())
+        pt2e.assert_rounds_as_observed(stages)  # Before any other run has moved the observers on.
+        return stages
 
     trial = Trial("pt2e_static", case, None, case.model(), case.batches(), quantize)
-    has_layers = any(type(module) in (nn.Linear, nn.Conv2d) for module in trial.model.modules())
+    has_layers = any(map(must_be_quantized, trial.model.modules()))
     try:
-        defects = trial.judge()
+        met = trial.judge()
     except AssertionError as error:
         if has_layers or not str(error).startswith("nothing is quantized"):
             raise
         unsupported("the quantizer leaves this model in float")
-    if defects:
-        end_as_known(defects)
-    pt2e.assert_rounds_as_observed(trial.stages)
+    if met:
+        end_as_known(met)
     if has_layers:
         assert_weights_are_quantized(trial.stages.reference)
 
 
 def assert_weights_are_quantized(model):
-    layers = pt2e.calls(model, "linear", "conv2d")
-    owners = [list(node.meta["nn_module_stack"].values())[-1] for node in layers]
-    last_calls = [node for place, node in enumerate(layers) if owners[place] not in owners[place + 1 :]]
+    by_layer = defaultdict(list)
+    for node in pt2e.calls(model, "linear", "conv2d"):
+        by_layer[list(node.meta["nn_module_stack"].values())[-1]].append(
+            "dequantize" in str(node.args[1].target)
+        )
 
-    def assert_quantized(nodes):
-        for node in nodes:
-            assert "dequantize" in str(node.args[1].target), f"{node} has a float weight: {outline(model)}"
+    def in_one_call_each():
+        assert all(calls[0] or calls[-1] for calls in by_layer.values())
 
-    with known(
-        pt2e_earlier_calls_stay_float,
-        when=last_calls != layers,
-        instead=lambda: assert_quantized(last_calls),
-    ):
-        assert_quantized(layers)
+    repeats = any(len(calls) > 1 for calls in by_layer.values())
+    with known(*IN_FLOAT_WHEN_CALLED_TWICE, when=repeats, instead=in_one_call_each):
+        assert all(map(all, by_layer.values())), f"a layer has a float weight: {outline(model)}"

@@ -23,8 +23,8 @@ def converted(wiring, quantizer):
     layers = {"f": nn.Linear(4, 4), **{name: nn.Conv2d(4, 4, 1) for name in "abc"}}
     others = {"relu": nn.ReLU(), "pool": nn.MaxPool2d(2), "clip": nn.Hardtanh(), "gelu": nn.GELU()}
     stages = pt2e.static(Net(wiring, **layers, **others).eval(), narrowing_batches(*IMAGES), quantizer)
-    assert_preserves_float(stages.original, stages.prepared, stages.inputs)
     pt2e.assert_rounds_as_observed(stages)
+    assert_preserves_float(stages.original, stages.prepared, stages.inputs)
     assert_close_to_float(stages, 20)
     return stages.reference
 

@@ -19,9 +19,9 @@ from qtest.graph.predictions import AtNodes, Predicted, built_as
 _TORCHAO = "torchao.quantization.pt2e.quantizer.x86_inductor_quantizer"
 
 
-def _assert_prepares(wiring: Callable[[Any, Any], Any], **layers: nn.Module) -> None:
+def _assert_prepares(wiring: Callable[[Any, Any], Any], quantizer: Any = None, **layers: nn.Module) -> None:
     model, inputs = randomize_norms(Net(wiring, **layers)).eval(), (torch.randn(2, 4, 3, 3),)
-    assert_preserves_float(model, pt2e.static(model, [inputs]).prepared, inputs)
+    assert_preserves_float(model, pt2e.static(model, [inputs], quantizer).prepared, inputs)
 
 
 def _in_pt2e(when: Callable[[fx.Node], object], symptom: Symptom) -> AtNodes:
@@ -36,6 +36,20 @@ def _normalize_for_every_user(norm: fx.Node) -> None:
     source = nodes.operand(norm)
     source.append(norm)
     source.replace_all_uses_with(norm, lambda user: user is not norm)
+
+
+def _follows_folded_norm(node: fx.Node) -> bool:
+    return nodes.calls(node, *nodes.BATCH_NORMS) and nodes.calls(nodes.operand(node), *nodes.BATCH_NORMS)
+
+
+def _normalizes_one_call(node: fx.Node) -> bool:
+    return nodes.calls(node, *nodes.BATCH_NORMS) and bool(nodes.other_calls(nodes.operand(node)))
+
+
+def _normalize_other_calls(norm: fx.Node) -> None:
+    for call in nodes.other_calls(nodes.operand(norm)):
+        if not nodes.calls(nodes.sole_user(call), *nodes.BATCH_NORMS):
+            nodes.add_after(call, nodes.module_of(norm))
 
 
 def _is_grouped_transposed(node: fx.Node) -> bool:
@@ -56,6 +70,10 @@ def _adds_a_number(node: fx.Node) -> bool:
 _ALL_NORMALIZED = Predicted(
     instead="every user gets the normalized output", revise=built_as(_normalize_for_every_user)
 )
+_DROPPED = Predicted(
+    instead="the second norm is dropped", revise=built_as(lambda node: nodes.set_module(node, nn.Identity()))
+)
+_ALL_CALLS = Predicted(instead="the norm follows every call", revise=built_as(_normalize_other_calls))
 _CANNOT_FOLD = Raises("RuntimeError: The size of tensor a")
 _NOT_CONV2D = Raises("ValueError: .* is not an aten conv2d operator")
 _NOT_A_NODE = Raises(r"^AssertionError: in _get_input_idx_for_binary_node: assert isinstance")
@@ -86,6 +104,36 @@ def pt2e_folds_shared_output(trigger: bool) -> None:
 
     conv = nn.Conv2d(4, 4, 1)
     _assert_prepares(wiring, conv=conv, twin=copy.deepcopy(conv), bn=nn.BatchNorm2d(4))
+
+
+@defect(
+    op="PT2E: prepare_pt2e",
+    needs=_TORCHAO,
+    condition="Two batch norms follow a convolution.",
+    symptom=Wrong("the float result changed", instead=_DROPPED.instead),
+    models=_in_pt2e(_follows_folded_norm, _DROPPED),
+)
+def pt2e_drops_second_norm(trigger: bool) -> None:
+    """prepare_pt2e removes a second batch norm without folding it."""
+    layers = {"conv": nn.Conv2d(4, 4, 1), "a": nn.BatchNorm2d(4), "b": nn.BatchNorm2d(4)}
+    _assert_prepares(lambda m, x: m.b(m.a(m.conv(x)) if trigger else m.conv(x)), **layers)
+
+
+@defect(
+    op="PT2E: prepare_pt2e",
+    needs=_TORCHAO,
+    condition="A convolution is called twice, and a batch norm follows only one call.",
+    symptom=Wrong("the float result changed", instead=_ALL_CALLS.instead),
+    models=_in_pt2e(_normalizes_one_call, _ALL_CALLS),
+    workaround="Give each call a module of its own.",
+    control_is_workaround=True,
+)
+def pt2e_folds_norm_into_shared_conv(trigger: bool) -> None:
+    """prepare_pt2e folds a batch norm into weights that another call uses too."""
+    from torchao.testing.pt2e._xnnpack_quantizer import XNNPACKQuantizer
+
+    layers = {"a": nn.Conv2d(4, 4, 1), "b": nn.Conv2d(4, 4, 1), "bn": nn.BatchNorm2d(4)}
+    _assert_prepares(lambda m, x: m.bn(m.a(x)) + (m.a if trigger else m.b)(x), XNNPACKQuantizer(), **layers)
 
 
 @defect(
@@ -159,6 +207,26 @@ def pt2e_earlier_calls_stay_float(trigger: bool) -> None:
     model = Net(lambda m, x: (m.a if trigger else m.b)(m.a(x)), a=nn.Conv2d(4, 4, 1), b=nn.Conv2d(4, 4, 1))
     first = pt2e.calls(pt2e.static(model.eval(), [(torch.randn(2, 4, 3, 3),)]).reference, "conv2d")[0]
     assert first.all_input_nodes[1].op != "get_attr", "the first call has a float weight"
+
+
+@defect(
+    op="PT2E: XNNPACKQuantizer in torchao.testing",
+    needs=_TORCHAO,
+    condition="A Conv2d is called twice.",
+    symptom=Wrong("has a float weight", instead="Only its first call gets the quantized weight."),
+    workaround="Give each call a module of its own.",
+    control_is_workaround=True,
+)
+def pt2e_later_calls_keep_float_weight(trigger: bool) -> None:
+    """The XNNPACK quantizer gives the quantized weight to the first call of a layer only."""
+    from torchao.testing.pt2e._xnnpack_quantizer import XNNPACKQuantizer, get_symmetric_quantization_config
+
+    model = Net(lambda m, x: (m.a if trigger else m.b)(m.a(x)), a=nn.Conv2d(4, 4, 1), b=nn.Conv2d(4, 4, 1))
+    quantizer = XNNPACKQuantizer().set_global(get_symmetric_quantization_config())
+    last = pt2e.calls(pt2e.static(model.eval(), [(torch.randn(2, 4, 3, 3),)], quantizer).reference, "conv2d")[
+        1
+    ]
+    assert last.all_input_nodes[1].op != "get_attr", "the last call has a float weight"
 
 
 @defect(

@@ -136,9 +136,10 @@ def _predicting(pair: Pair, flows: set[str]) -> Defect | None:
 
 
 def _flow(model: nn.Module) -> set[str]:
-    """The flows that may have made the model. One of any flow can be scripted afterwards."""
+    """The flows that may have made the model. One that was scripted afterwards has quantized modules."""
     if isinstance(model, torch.jit.ScriptModule):
-        return {"script", "fx", "eager"}
+        kinds = (str(vars(module)["_c"]._type()) for module in model.modules())
+        return {"fx", "eager"} if any("torch.ao.nn" in kind for kind in kinds) else {"script"}
     graphs = [module.graph for module in model.modules() if isinstance(module, fx.GraphModule)]
     if any(isinstance(node.target, torch._ops.OpOverload) for graph in graphs for node in graph.nodes):
         return {"pt2e", "fx"}

@@ -18,6 +18,7 @@ _FUSED_CALLS = 3
 """How many more calls a partner may have than its layer, as in conv, batch norm, add and ReLU."""
 _ALIKE_DB = 12
 """Above this, two values that no structure connects are taken for the same one."""
+_FAR_WORSE_DB = 10
 _OVERSTATED = 10
 """A difference that alone would cause so many times the model's whole noise is undone by a later layer."""
 
@@ -98,7 +99,7 @@ class _Walk:
         self._fused.update(step for step in pair.partner if step.kinds)
         kept = replace(pair, layer=replace(pair.layer))  # Without the tensors that it has cached.
         self.pairing.pairs.append(kept)
-        if _is_comparable(pair) and not pair.agrees:
+        if _is_comparable(pair) and not pair.agrees and not _may_be_earlier_rounding(pair):
             is_undone = self._noise_from(pair) > _OVERSTATED * self._noise
             (self.pairing.rescaled if is_undone else self.pairing.differing).append(kept)
 
@@ -193,8 +194,18 @@ def _runs(pair: Pair) -> bool:
 def _is_comparable(pair: Pair) -> bool:
     layer = pair.layer
     may_use_escaped = any(step.after_escape for step in layer.steps) and PRODUCTS.isdisjoint(layer.kinds)
-    shares_a_product = layer.kinds and _products(layer.kinds) != _products(pair.kinds)  # Of two equal calls.
     is_random = any(step.random_state is not None for step in pair.partner)
-    if may_use_escaped or is_random or shares_a_product or not layer.real.is_floating_point():
+    if may_use_escaped or is_random or not layer.real.is_floating_point():
         return False
     return layer.weights is not None and _runs(pair)
+
+
+def _may_be_earlier_rounding(pair: Pair) -> bool:
+    """A partner repeats an earlier product, unrounded, where a pass has merged two equal calls.
+
+    The layer may then be about as far from it as its inputs are from theirs.
+    """
+    if not pair.layer.kinds or _products(pair.layer.kinds) == _products(pair.kinds):
+        return False
+    inputs = [decibels(*energies([pair.expected.real(number)], [fed])) for number, fed in pair.fed.items()]
+    return pair.sqnr > min([2 * _ALIKE_DB, *inputs]) - _FAR_WORSE_DB

@@ -53,6 +53,47 @@ def test_a_defect_of_a_pass_is_named(defect):
     assert result.findings[0].workaround
 
 
+def shared(m, x):
+    return m.bn(m.a(x)) + m.a(x * 0.5)
+
+
+@pytest.mark.parametrize(
+    "defect, flow, build, shape",
+    [
+        (
+            "jit_folds_bn_into_shared_conv",
+            "script_static",
+            lambda: Net(shared, a=conv(), bn=nn.BatchNorm2d(4)),
+            IMAGES,
+        ),
+        (
+            "fuse_linear_bn_wrong_axis",
+            "eager_static",
+            lambda: nn.Sequential(nn.Linear(4, 6), nn.BatchNorm1d(6)),
+            (3, 6, 4),
+        ),
+    ],
+)
+def test_a_wrong_fold_of_another_flow_is_named(defect, flow, build, shape):
+    require_defect(defect)
+    assert [each.defect for each in qtest.check(*through(flow, build(), *shape)).findings] == [defect]
+
+
+def test_a_reference_model_that_pads_with_zeros_is_named():
+    require_defect("reference_conv_ignores_padding_mode")
+    model, batches = (
+        nn.Sequential(nn.Conv2d(4, 4, 3, padding=1, padding_mode="reflect")),
+        [(torch.randn(IMAGES),)],
+    )
+    result = qtest.check(fx.static(model.eval(), batches).reference, batches, model)
+    assert places(result) == [("0", "reference_conv_ignores_padding_mode")]
+
+
+def test_two_equal_calls_that_a_pass_has_merged_are_no_finding():
+    model = Net(lambda m, x: m.a(x).relu() + m.a(x), a=nn.Linear(8, 8))
+    qtest.check(*through("script_dynamic", model, 9, 8)).assert_right()
+
+
 def test_every_prediction_is_of_a_recorded_defect():
     assert {each.defect for each in PREDICTIONS} <= {each.id for each in catalog()}
 

@@ -10,8 +10,8 @@ from torch import nn
 
 import qtest
 from qtest.graph import pt2e
-from qtest.graph.cases import Net
-from tests.check.models import has_width, places, residual, wrong_kernel
+from qtest.graph.cases import Net, randomize_norms
+from tests.check.models import has_width, places, require_defect, residual, wrong_kernel
 
 Q = pytest.importorskip("torchao.quantization")
 
@@ -65,6 +65,26 @@ def test_one_huge_activation_is_no_finding():
 def test_a_known_defect_is_named():
     model = Net(lambda m, x: F.linear(x, m.a.weight, bias=m.a.bias), a=nn.Linear(32, 8))
     assert places(qtest.check(*quantized("int8", model=model))) == [("linear", "linear_drops_keywords")]
+
+
+def with_second_reader(m, x):
+    y = m.conv(x)
+    return m.bn(y) + y
+
+
+@pytest.mark.parametrize(
+    "defect, flow, forward",
+    [
+        ("pt2e_folds_shared_output", pt2e.static, with_second_reader),
+        ("pt2e_qat_resets_norm_arguments", pt2e.qat, lambda m, x: m.bn(m.conv(x))),
+    ],
+)
+def test_a_defect_of_pt2e_is_named(defect, flow, forward):
+    model = randomize_norms(Net(forward, conv=nn.Conv2d(4, 4, 1), bn=nn.BatchNorm2d(4, eps=0.3))).eval()
+    batches = [(torch.randn(2, 4, 5, 5),)]
+    result = qtest.check(flow(model, batches).reference, batches, model)
+    require_defect(defect)
+    assert [each.defect for each in result.findings] == [defect]
 
 
 def test_an_exported_model_is_checked_paired_and_named():

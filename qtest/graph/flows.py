@@ -15,12 +15,15 @@ WEIGHTS_AHEAD = (
     "script_traced_dynamic",
 )
 """The flows that quantize only the weights ahead of time, and so need no calibration."""
+PT2E = ("pt2e_static", "pt2e_qat")
+"""torchao's flows, with its x86 quantizer. They do not use the engine."""
 
 
 def flow(name: str) -> Callable[..., Stages]:
     """The function that takes a float model and its batches through the named flow."""
-    if name not in STATIC + WEIGHTS_AHEAD:
-        raise ValueError(f"unknown flow {name!r}; choose from {', '.join(STATIC + WEIGHTS_AHEAD)}")
+    names = STATIC + WEIGHTS_AHEAD + PT2E
+    if name not in names:
+        raise ValueError(f"unknown flow {name!r}; choose from {', '.join(names)}")
     family, _, function = name.partition("_")
     found: Callable[..., Stages] = getattr(import_module(f"qtest.graph.{family}"), function)
     return found

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.usefixtures("fbgemm")
 
 ALL = (*MODELS, *RECURRENT, EMBEDDING)
 CASES = {case.name: case for case in ALL}
-FLOWS = flows.STATIC + flows.WEIGHTS_AHEAD
+FLOWS = flows.STATIC + flows.WEIGHTS_AHEAD + flows.PT2E
 
 
 def test_case_names_are_unique():

@@ -115,7 +115,10 @@ class NVFP4:
         wanted = FLOAT32.cast(FLOAT32.cast(peaks(x, (16,)) / E2M1.largest) / overall)
         scale = E4M3.saturate(np.maximum(wanted, E4M3.smallest_normal))
         cast = arithmetic("float32", guarded).cast
-        elements = nearest_elements(x * cast(cast(1 / overall) / scale), E2M1, 2)
+        scaled = x * cast(cast(1 / overall) / scale)
+        elements = nearest_elements(np.nan_to_num(scaled), E2M1, 2)
+        # e2m1 has no NaN, so zero times an infinite factor becomes some number.
+        elements = Estimate(elements.real, np.where(np.isnan(scaled), E2M1.largest, elements.error))
         return elements.times(FLOAT32.cast(scale * overall)).held_in(dtype)
 
 

@@ -191,7 +191,9 @@ def _unbounded_codes(x: Tensor, scale: Tensor, zero_point: Tensor | None, **give
     else:
         position = steps(x.real, np.asarray(step), x.dtype)
     codes = nearest_integers(Estimate.exactly(position.real) if given["ties"] else position, -np.inf, np.inf)
-    return Estimate(codes.real + zero, codes.error)
+    # Beyond the integers that the dtype holds, adding the zero point rounds once more.
+    coarseness = np.floor(FLOATS[x.dtype].spacing(np.abs(codes.real + zero) + codes.error) / 2)
+    return Estimate(codes.real + zero, codes.error + coarseness)
 
 
 def _codes(**given: Any) -> Estimate:

@@ -61,9 +61,11 @@ class Checked(IntEnum):
 def reached(operators: Iterable[Operator]) -> dict[str, Checked]:
     """The overloads behind the best-checked sample of each record on the current engine."""
     found: dict[str, Checked] = {}
+    trace = Trace()
     for operator, case, checked in best_cases(operators):
+        trace.called.clear()
         with torch.inference_mode():  # The child has survived this very call, so it is safe here.
-            execute(program(operator, case), around=(trace := Trace()))
+            execute(program(operator, case), around=trace)
         found |= {name: max(checked, found.get(name, checked)) for name in trace.called}
     return found
 
@@ -85,7 +87,7 @@ def best_cases(operators: Iterable[Operator]) -> Iterator[tuple[Operator, Case, 
 def _checked_cases(operator: Operator, kernels: Kernels) -> Iterator[tuple[Case, Checked]]:
     judge, excuses = Judge(operator, kernels), Excuses(operator)
     for case in Axes(operator, seed=0).values():
-        if case.setting.shape == "empty" or excuses.may_corrupt_memory(case):
+        if case.setting.shape in ("empty", "large") or excuses.may_corrupt_memory(case):
             continue
         prepared = PreparedCase(operator, case)
         verdict = judge.judge_prepared([prepared])

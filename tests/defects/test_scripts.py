@@ -17,7 +17,7 @@ from qtest.defects import Crashed, Failure, Wrong, catalog
 from qtest.defects.inlining import standalone
 from qtest.defects.isolation import Worker
 from qtest.defects.script import script
-from qtest.defects.survey import survey
+from qtest.defects.survey import share_slow_imports, survey
 
 
 def foreign_names(defect):
@@ -45,7 +45,13 @@ def failure_of_script(path):
     return None
 
 
+@pytest.fixture(scope="module")
+def slow_imports():
+    share_slow_imports()
+
+
 @pytest.mark.nightly
+@pytest.mark.usefixtures("slow_imports")
 @pytest.mark.parametrize("defect", catalog(), ids=lambda defect: defect.id)
 def test_a_script_fails_exactly_where_its_defect_reproduces(defect, tmp_path):
     found = survey(defect)

@@ -61,16 +61,17 @@ def arm_linear_large_multiplier(trigger: bool) -> None:
 @defect(
     op="quantized::linear",
     backends=("onednn",),
-    condition="The batch is empty.",
+    condition="The batch is empty, and the layer has a bias.",
     symptom=Crashes("SIGSEGV"),
     cpu=ARM,
     operators=STATIC_LINEAR,
-    when=lambda case: not case["x"].values.size,
+    when=lambda case: case["bias"] and not case["x"].values.size,
 )
 def arm_linear_empty_batch(trigger: bool) -> None:
     """linear kills the process on an empty batch."""
     x = quint8(torch.ones(0 if trigger else 2, 16))
-    assert_equal(len(_linear(x, 16, 32.0)), len(x))
+    packed = quantized.linear_prepack(qint8(torch.ones(16, 16)), torch.zeros(16))
+    assert_equal(len(quantized.linear(x, packed, 32.0, 100)), len(x))
 
 
 @defect(

@@ -87,9 +87,11 @@ def arm_linear_empty_batch(trigger: bool) -> None:
 )
 def arm_linear_bias_crash(trigger: bool) -> None:
     """A small linear layer with a bias kills the process, depending on where its tensors lie in memory."""
-    for rows, width in itertools.product((1, 3), (1, 3, 7) * 12):
-        packed = quantized.linear_prepack(qint8(torch.ones(21, width)), torch.zeros(21) if trigger else None)
-        quantized.linear(quint8(torch.ones(rows, width)), packed, 64.0, 100)
+    layers = []  # Keeping them puts each new one somewhere else.
+    for outputs, rows, width in itertools.product(range(17, 32), (1, 3), (1, 3, 5, 7, 19)):
+        bias = torch.zeros(outputs) if trigger else None
+        layers.append(quantized.linear_prepack(qint8(torch.ones(outputs, width)), bias))
+        quantized.linear(quint8(torch.ones(rows, width)), layers[-1], 64.0, 100)
 
 
 @defect(

@@ -15,7 +15,7 @@ from qtest.graph import qconfigs
 from qtest.graph.flows import flow
 from qtest.graph.stages import Inputs, Stages
 
-_MOST_KEPT = 64
+_MOST_KEPT = 8
 _kept: OrderedDict[object, tuple[Stages, set[str]]] = OrderedDict()
 """The latest stages, each with the engines that have had them."""
 

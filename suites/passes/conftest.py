@@ -48,4 +48,4 @@ def pytest_make_collect_report(collector):
 
 
 def pytest_collection_finish():
-    gc.set_threshold(100_000, 20, 100)  # Each pass makes thousands of objects, slow to collect.
+    gc.set_threshold(20_000, 3, 3)  # Each pass makes thousands of objects, slow to collect.

@@ -26,6 +26,7 @@ def pytest_configure(config):
 def pytest_pycollect_makemodule(module_path, parent):
     if not (find_spec("torch") and find_spec("numpy")):
         return Unavailable.from_parent(parent, path=module_path)
+    gc.disable()  # Until collection ends, nearly all that is made stays alive.
     import torch
 
     # Before any suite runs a kernel: workers share the cores, and a fork hangs once threads have run.
@@ -35,6 +36,7 @@ def pytest_pycollect_makemodule(module_path, parent):
 
 def pytest_collection_finish():
     gc.freeze()  # torch and the items live to the end, yet each full collection would walk over them.
+    gc.enable()
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -117,3 +117,11 @@ def run_options(command: _Command) -> _Command:
     for option in reversed(options):
         command = option(command)
     return command
+
+
+def shard_options(function: Callable[..., None]) -> Callable[..., None]:
+    shard = click.option(
+        "--shard", "shard_spec", metavar="I/N", help="Run only shard I of N, counting from 1."
+    )
+    plan = click.option("--plan", "plan_path", metavar="FILE", help="The file that 'qtest plan' wrote.")
+    return shard(plan(function))

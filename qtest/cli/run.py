@@ -13,7 +13,7 @@ import click
 import msgspec
 
 from qtest.cli.options import judge, show
-from qtest.cli.pytest_command import PytestCommand, RunOptions, run_options
+from qtest.cli.pytest_command import PytestCommand, RunOptions, run_options, shard_options
 from qtest.protocol.partition import stable_hash
 from qtest.runner.experiments.advice import Advice
 from qtest.runner.origin.ci import CiJob, read_ci
@@ -39,8 +39,7 @@ MAX_SEED = 10**9
 
 
 @click.command(cls=PytestCommand)
-@click.option("--shard", "shard_spec", metavar="I/N", help="Run only shard I of N, counting from 1.")
-@click.option("--plan", "plan_path", metavar="FILE", help="The file that 'qtest plan' wrote.")
+@shard_options
 @run_options
 @click.argument("pytest_args", nargs=-1, type=click.UNPROCESSED)
 def command(

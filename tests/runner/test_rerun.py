@@ -34,6 +34,17 @@ def test_run_without_a_blocking_test_is_not_run_again(project):
     assert (done.returncode, done.stderr) == (0, "green.xml has no blocking test to run again.\n")
 
 
+def test_shards_of_a_rerun_divide_the_failures(project):
+    project.write("def test_a(): assert 0\ndef test_b(): assert 0\ndef test_c(): assert 0", "test_it.py")
+    cases = "".join(
+        f'<testcase classname="test_it" name="test_{name}"><failure/></testcase>' for name in "abc"
+    )
+    (project.root / "red.xml").write_text(f'<testsuite name="pytest">{cases}</testsuite>')
+    shards = [project.qtest("rerun", "red.xml", f"--shard={index}/2", "--retries=0") for index in (1, 2)]
+    ran = [[name for name in "abc" if f"test_it.py::test_{name}" in done.stdout] for done in shards]
+    assert sorted(ran[0] + ran[1]) == ["a", "b", "c"]
+
+
 def test_suites_of_another_installation_are_found_in_this_one(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     there = Command("0", ("--rootdir=/host/qtest", "-pno:cacheprovider", "--qtest-seed=7"), "/host/qtest")

@@ -14,7 +14,7 @@ from pathlib import Path
 import coverage
 
 from benchmarks.figure import Figure
-from benchmarks.pass_faults import choose, map_tests, run, trials
+from benchmarks.pass_faults import choose, map_tests, run
 from benchmarks.pass_faults.trial import Fault, Subject
 
 SEED = 1
@@ -30,6 +30,11 @@ def torchao() -> Subject:
     return Subject(folders, ("suites/torchao", "suites/passes/pt2e"))
 
 
+def draw(subject: Subject, seed: int, count: int = COUNT) -> list[Fault]:
+    """Without the script that prints tables of the formats, which needs another package to be imported."""
+    return [fault for fault in choose(subject, seed, count) if fault.path.name != "fp_format_spec.py"]
+
+
 def measure() -> Iterable[Figure]:
     subject = torchao()
     caught: dict[Fault, bool] = {}
@@ -41,11 +46,21 @@ def measure() -> Iterable[Figure]:
         for path, (name, theirs) in zip(subject.folders, COVERED_BY_PEER.items(), strict=True):
             share = measured.report(include=[f"{path}/*"], file=io.StringIO())
             yield Figure(f"Statements of torchao/{name} covered", f"{share:.1f}%", PEER, theirs)
-        run(subject, choose(subject, SEED, COUNT), data_file, caught.__setitem__)
+        run(subject, draw(subject, SEED), data_file, caught.__setitem__)
     name = "Faults in torchao caught, counting those that change nothing on a CPU"
     yield Figure(name, f"{sum(caught.values())} of {len(caught)}", "", "")
 
 
+def list_missed(seed: int) -> None:
+    def report(fault: Fault, caught: bool) -> None:
+        if not caught:
+            print(f"missed {fault}", file=sys.stderr)
+
+    subject = torchao()
+    with tempfile.TemporaryDirectory() as folder:
+        map_tests(subject, Path(folder, "coverage"))
+        run(subject, draw(subject, seed), Path(folder, "coverage"), report)
+
+
 if __name__ == "__main__":
-    outcomes = trials(torchao(), int(sys.argv[1]), COUNT)
-    print(*(f"missed {fault}" for fault, caught in outcomes.items() if not caught), sep="\n")
+    list_missed(int(sys.argv[1]))

@@ -20,6 +20,15 @@ class TestTorchaoHelpers:
         output = ao.utils._quant_int8_dynamic_per_token_linear(x, codes.t(), scales, bias, torch.float32)
         assert_close(output, F.linear(x, codes * scales[:, None], bias), rtol=1e-5, atol=1e-3)
 
+    def test_an_mx_group_with_nan_is_nan_and_spares_the_others(self):
+        from torchao.prototype.mx_formats.mx_tensor import MXTensor, ScaleCalculationMode
+
+        for mode in ScaleCalculationMode:
+            values = MXTensor.to_mx(
+                torch.tensor([1, torch.nan, 1, 2]), torch.float8_e4m3fn, 2, mode
+            ).dequantize()
+            assert values[:2].isnan().all() and values[2:].tolist() == [1, 2], mode
+
     def test_calls_are_counted_by_module_and_shape(self, ao, monkeypatch):
         model, x, counts = nn.Sequential(nn.Tanh()), torch.ones(2, 3), {}
         monkeypatch.setattr(ao.utils, "_fqn_to_op_to_shape_to_count", counts)

@@ -18,6 +18,9 @@ def settings(t):
     return str([each for each in vars(t).items() if each[0] not in CHANGING and not torch.is_tensor(each[1])])
 def layout(t): return str([t.shape, getattr(t, "block_size", None)])
 def extras(t): return [each for key, each in vars(t).items() if "act_" in key and torch.is_tensor(each)]
+def blocks_fit(t):
+    if not isinstance(t, (Q.Float8Tensor, Q.Int8Tensor, Q.IntxUnpackedToInt8Tensor)): return True
+    return [size * count for size, count in zip(t.block_size, t.scale.shape)] == list(t.shape)
 def make(x): return {make}
 generator = torch.Generator().manual_seed(seed)
 magnitudes = 2 ** torch.randint(-3, 4, (*shape[:-1], -(-shape[-1] // 16)), generator=generator).float()
@@ -27,7 +30,7 @@ before, layout_before = dense(source).clone(), layout(source)
 made = second(first(source))
 kept = made if type(made) is type(source) else source
 {{
-    "made": dense(made), "wanted": second(first(before.clone())),
+    "blocks_fit": blocks_fit(made), "made": dense(made), "wanted": second(first(before.clone())),
     "source": dense(source), "source_before": before,
     "layout": layout(source), "layout_before": layout_before,
     "settings": [settings(kept), extras(kept)], "settings_before": [settings(source), extras(source)],
@@ -48,6 +51,7 @@ def same_on_dense(
         wanted = result["wanted"]
         return {
             **dict.fromkeys(result, Anything()),
+            "blocks_fit": True,
             "made": Close(wanted.real, error * np.abs(wanted.real).max(initial=0), wanted.dtype),
             **{name: result[f"{name}_before"] for name in ("source", "layout", "settings")},
             **instead(result),

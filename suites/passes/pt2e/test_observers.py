@@ -132,6 +132,12 @@ class TestPT2EObservers:
         assert last - first < 450
         assert_qparams(observer, *reference.affine_qparams(edges[first], edges[last + 1], 0, 255))
 
+    @parametrize("sign", [1, -1], name_fn=lambda sign: "above" if sign > 0 else "below")
+    def test_histogram_leaves_out_infinities(self, tools, sign):
+        with pytest.warns(UserWarning, match="inf"):
+            observer = observed(tools.HistogramObserver(), [torch.tensor([-1, 2, sign * torch.inf])])
+        assert (observer.min_val, observer.max_val, observer.histogram.sum()) == (-1, 2, 2)
+
     def test_observers_that_measure_nothing(self, tools):
         x = torch.randn(3)
         assert_qparams(observed(tools.FixedQParamsObserver(0.25, 3), [x]), 0.25, 3)

@@ -57,6 +57,11 @@ class TestQuantizePT2EQuantizers:
             "W W W Q D D conv2d Q D max_pool2d Q D conv2d Q D avg_pool2d Q D cat Q D conv2d",
             "conv2d max_pool2d conv2d_1 avg_pool2d cat conv2d_2",
         ),
+        moved_on_one_grid=(
+            lambda m, x: m.f(F.adaptive_avg_pool2d(m.a(x), 1).flatten(1)),
+            "W W Q D conv2d Q D adaptive_avg_pool2d Q D flatten Q D linear",
+            "conv2d adaptive_avg_pool2d flatten linear",
+        ),
         pool_before_any_layer=(lambda m, x: m.a(m.pool(x)), "W max_pool2d Q D conv2d", "conv2d"),
     )
     def test_x86_patterns(self, wiring, expected, ends):

@@ -23,12 +23,18 @@ def _applies(*names: str) -> Callable[[Any], bool]:
     return lambda case: not set(names).isdisjoint(steps_of(case))
 
 
+def _splits_blocks(case: Any) -> bool:
+    *earlier, _ = steps_of(case)
+    blocks_span_rows = "per_tensor" in case.operator or earlier == ["transpose"]
+    return _applies("split_columns")(case) or (_applies("split_rows")(case) and blocks_span_rows)
+
+
 def _makes(predict: Callable[[Array, Array], Array]) -> Wrong:
     """``predict`` gets the source's values and the right result."""
 
-    def made(result: Any) -> dict[str, Close]:
+    def made(result: Any) -> dict[str, Any]:
         values = predict(result["source_before"].real, result["wanted"].real)
-        return {"made": Close(values, 2.0**-16 * np.abs(values).max())}
+        return {"made": Close(values, 2.0**-16 * np.abs(values).max()), "blocks_fit": Anything()}
 
     return Wrong("^result", as_if=lambda case: {"instead": made})
 
@@ -154,15 +160,16 @@ def float8_view_misshapes_scales(trigger: bool) -> None:
     needs=TORCHAO,
     condition="The split runs through the blocks, as one along the rows' length does.",
     symptom=(
-        Wrong("^result", as_if=lambda case: {"instead": lambda _: {"layout": Anything()}}),
+        Wrong(
+            "^result",
+            as_if=lambda case: {"instead": lambda _: {"layout": Anything(), "blocks_fit": Anything()}},
+        ),
         Raises("^ZeroDivisionError"),
     ),
     workaround="Take slices.",
     control_is_workaround=True,
     operators=("Float8Tensor.*.operations",),
-    when=lambda case: (
-        _applies("split_columns")(case) or (_applies("split_rows")(case) and "per_tensor" in case.operator)
-    ),
+    when=_splits_blocks,
 )
 def float8_split_corrupts_source(trigger: bool) -> None:
     """Splitting a float8 tensor overwrites the block size of the tensor that was split."""

@@ -33,7 +33,8 @@ class Float:
     def spacing(self, x: ArrayLike) -> Real:
         """The distance between the two numbers of the format around ``x``."""
         power = exponent(np.maximum(np.abs(x), self.smallest_normal))
-        return np.asarray(np.ldexp(1.0, power - self.mantissa_bits), np.float64)
+        spacing: Real = np.ldexp(1.0, power - self.mantissa_bits)
+        return spacing
 
     def cast(self, x: ArrayLike) -> Real:
         """The nearest number, the even one on a tie, and infinity beyond the range."""

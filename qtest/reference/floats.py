@@ -40,7 +40,7 @@ class Float:
         """The nearest number, the even one on a tie, and infinity beyond the range."""
         spacing = self.spacing(x)
         nearest = np.rint(np.asarray(x) / spacing) * spacing
-        return np.where(np.abs(nearest) > self.largest, np.copysign(np.inf, nearest), nearest)
+        return np.asarray(np.where(np.abs(nearest) > self.largest, np.copysign(np.inf, nearest), nearest))
 
     def saturate(self, x: ArrayLike) -> Real:
         """Like `cast`, but whatever lies beyond the range becomes its end."""

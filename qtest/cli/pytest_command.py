@@ -119,9 +119,9 @@ def run_options(command: _Command) -> _Command:
     return command
 
 
-def shard_options(function: Callable[..., None]) -> Callable[..., None]:
+def shard_options(command: _Command) -> _Command:
     shard = click.option(
         "--shard", "shard_spec", metavar="I/N", help="Run only shard I of N, counting from 1."
     )
     plan = click.option("--plan", "plan_path", metavar="FILE", help="The file that 'qtest plan' wrote.")
-    return shard(plan(function))
+    return shard(plan(command))

@@ -144,7 +144,7 @@ class Family:
 
 def _patches_on(test: Test) -> list[Any]:
     """The ``mock.patch`` decorators in all layers of a test. Other people's layers repeat the list below."""
-    patches = {}
+    patches: dict[int, Any] = {}
     layer: Test | None = test
     while layer:
         patches |= {id(patch): patch for patch in getattr(layer, "patchings", ())}

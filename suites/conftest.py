@@ -1,11 +1,16 @@
 """What the quantization suites need from their environment."""
 
 import gc
+import sys
 from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 
 from qtest.generation.backends import INSTALL_TORCH
+
+# `python -m pytest` in this folder puts it on the path, where its torchao/ would pass for torchao itself.
+sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != Path(__file__).resolve().parent]
 
 
 class Unavailable(pytest.Module):

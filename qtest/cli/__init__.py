@@ -54,9 +54,8 @@ class Commands(click.Group):
             raise  # click ends quietly when the reader of a pipe has gone.
         except (InputError, OSError) as error:
             raise Refusal(_cleaned(str(error))) from error
-        except click.ClickException as error:  # It may quote an argument, such as a database's URL.
-            error.message = _cleaned(error.message)
-            raise
+        except click.UsageError as error:  # It may quote an argument, such as a database's URL.
+            raise click.UsageError(_cleaned(error.format_message()), error.ctx) from error
 
 
 def _cleaned(message: str) -> str:

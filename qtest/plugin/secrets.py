@@ -41,7 +41,7 @@ class Secrets:
             crash.message = stored(crash.message)
         elif isinstance(report.longrepr, str):
             report.longrepr = stored(report.longrepr)
-        if hasattr(report, "wasxfail"):
+        if isinstance(report, pytest.TestReport) and hasattr(report, "wasxfail"):
             report.wasxfail = stored(str(report.wasxfail))
 
     pytest_collectreport = pytest_runtest_logreport

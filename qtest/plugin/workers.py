@@ -69,7 +69,7 @@ class Workers:
     def pytest_configure_node(self, node: Any) -> None:
         gateway, process = node.gateway, self._process(node)
         child = local_process(node)
-        self._emit(events.Joined(process, child and child.pid, worker_name(gateway.spec)))
+        self._emit(events.Joined(process, child.pid if child else None, worker_name(gateway.spec)))
         channel = None
         if child:
             # xdist sees only that a pipe has closed: not why, and not at all while a fork holds it open.

@@ -1,15 +1,9 @@
 """Gives every test here the marker ``torchao``, and keeps torchao from changing the rest of the run."""
 
-import sys
-from pathlib import Path
-
 import pytest
 import torch
 
 import qtest
-
-# `python -m pytest` in the folder above puts that on the path, where this one would pass for torchao itself.
-sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != Path(__file__).resolve().parents[1]]
 
 
 def pytest_itemcollected(item):

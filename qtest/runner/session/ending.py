@@ -51,7 +51,7 @@ class Process:
     def where(self) -> str:
         if self.stage is Stage.TESTING:
             return "" if self.phase == "call" else self.phase
-        return self.stage.value
+        return str(self.stage.value)
 
     def rest(self) -> None:
         self.stage, self.node = Stage.IDLE if self.ran else Stage.STARTING, ""

@@ -12,6 +12,16 @@ from qtest.generation.backends import INSTALL_TORCH
 # `python -m pytest` in this folder puts it on the path, where its torchao/ would pass for torchao itself.
 sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != Path(__file__).resolve().parent]
 
+ADVICE = (
+    "is deprecated",
+    "be deprecated",
+    "must share the same quantization parameters",
+    "may have accuracy issues on CPU",
+    "has poor numerical accuracy",
+    "Skip the quantization config",
+    "The TorchScript type system",
+)
+
 
 class Unavailable(pytest.Module):
     """A suite that cannot be imported. It is an error, because a run of nothing but skips would pass."""
@@ -24,7 +34,7 @@ def pytest_configure(config):
     # Suites may use our markers before they have imported anything else of ours.
     config.pluginmanager.import_plugin("qtest.plugin.backends")
     # The suites use what torch deprecates or advises against on purpose, and would bury their result in it.
-    config.addinivalue_line("filterwarnings", "ignore:.*is deprecated")
+    config.addinivalue_line("filterwarnings", f"ignore:.*({'|'.join(ADVICE)})")
     config.addinivalue_line("filterwarnings", "ignore::UserWarning:torch.*")
 
 

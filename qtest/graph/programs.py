@@ -89,6 +89,7 @@ def search(flow: str, programs: strategies.SearchStrategy[Program], *, count: in
         phases=(hypothesis.Phase.generate, hypothesis.Phase.shrink),
         suppress_health_check=list(hypothesis.HealthCheck),
         report_multiple_bugs=False,
+        print_blob=False,
         verbosity=hypothesis.Verbosity.quiet,
     )
     @hypothesis.given(programs)

@@ -6,8 +6,9 @@ from playwright.sync_api import expect, sync_playwright
 expect.set_options(timeout=30_000)
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def browser():
+    """Playwright keeps an event loop running, which no other module's tests may meet."""
     chromium = shutil.which("chromium")
     assert chromium, "these tests need `chromium` on PATH"
     with sync_playwright() as playwright:

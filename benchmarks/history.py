@@ -10,6 +10,7 @@ from pathlib import Path
 from benchmarks.figure import QTEST, Figure, cost
 from benchmarks.junit import write_report
 from qtest.triage.history import open_history
+from qtest.triage.model.ids import file_of
 from qtest.triage.model.results import Outcome, Results, Try
 from qtest.triage.model.run import Job, Run
 from qtest.triage.readers.junit import read_junit
@@ -29,7 +30,7 @@ def _fill(location: Path, report: Results) -> None:
         tests.append(f"{generator.choice(tests)}_{number}")
         results = Results(passed=dict(zip(tests, durations[number:], strict=False)))
         for test in set(generator.sample(flaky, FLAKES_PER_RUN)):
-            results.tries[test] = [error, Try(Outcome.PASSED, results.passed.pop(test))]
+            results.tries[test] = [failed.get(test, error), Try(Outcome.PASSED, results.passed.pop(test))]
         jobs = (Job("test", "test", "success", results),)
         history.record(Run(str(number), f"c{number}", jobs, time=start + timedelta(hours=number)))
 
@@ -38,10 +39,14 @@ def measure() -> Iterator[Figure]:
     with tempfile.TemporaryDirectory() as scratch:
         folder, history = Path(scratch), Path(scratch, "history")
         write_report(folder / "job.xml", TESTS)
-        _fill(history, read_junit(folder / "job.xml"))
+        report = read_junit(folder / "job.xml")
+        _fill(history, report)
+        edited = sorted(set(map(file_of, report.passed)))  # The change lacks the tests that trunk has added.
         jobs = [{"name": "test", "conclusion": "failure", "junit": ["job.xml"]}]
         (folder / "run.json").write_text(
-            json.dumps({"id": "x", "commit": "x", "base": f"c{RUNS - 1}", "jobs": jobs})
+            json.dumps(
+                {"id": "x", "commit": "x", "base": f"c{RUNS - 1}", "changed_files": edited, "jobs": jobs}
+            )
         )
         size = f"{RUNS:,} runs of {TESTS:,} tests"
 

@@ -182,7 +182,7 @@ SCALED_MM = Operator(
         KEYWORDS,
     ],
     invalid={"unequal inner sizes": _narrower("a")},
-    limits=[_must_be_dense("scale_a.stride|Invalid scaling configuration", "scale_a", "scale_b")],
+    limits=[_must_be_dense("scale_[ab].stride|Invalid scaling configuration", "scale_a", "scale_b")],
     also=("expanded",),
 )
 

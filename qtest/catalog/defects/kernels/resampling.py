@@ -16,6 +16,12 @@ from qtest.operators import Case, Quantized, Rounded
 from qtest.reference import resampling
 
 
+def _has_one_pixel(case: Case) -> bool:
+    """A volume without a batch meets `adaptive_pool3d_takes_volume_for_batch` instead."""
+    x, rank = case["x"], len(case["size"])
+    return set(x.shape[-rank:]) == {1} and (rank, x.ndim) != (3, 4)
+
+
 @defect(
     op="aten::upsample_nearest2d and 3d, upsample_bilinear2d, adaptive_avg_pool2d and 3d",
     backends=ENGINES,
@@ -23,7 +29,7 @@ from qtest.reference import resampling
     symptom=Wrong(amend=written_channels_last),
     workaround="Use `expand` to repeat the pixel.",
     operators=("aten::*upsample_*", "aten::*adaptive_avg_pool*"),
-    when=lambda case: set(case["x"].shape[-len(case["size"]) :]) == {1},
+    when=_has_one_pixel,
 )
 def upsample_single_pixel(trigger: bool, workaround: bool = False) -> None:
     """Enlarging a single pixel mixes up the channels."""

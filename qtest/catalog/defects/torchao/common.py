@@ -32,3 +32,13 @@ def quantized(layer: nn.Module, config: Any) -> Any:
 def assert_near(got: torch.Tensor, expected: torch.Tensor, share: float = 1e-3) -> None:
     """No element is off by more than that share of the largest expected one."""
     torch.testing.assert_close(got, expected, rtol=0, atol=share * float(expected.detach().abs().max()))
+
+
+def has_scattered_batch(case: Any) -> bool:
+    """Whether the input or the gradient is a batch of matrices that is not contiguous."""
+    tensors = filter(None, (case.get("x"), case.get("gradient")))
+    return any(each.ndim > 2 and each.layout not in ("contiguous", "offset") for each in tensors)
+
+
+def batch_of_matrices(scattered: bool) -> torch.Tensor:
+    return torch.ones(3, 2, 16).transpose(0, 1) if scattered else torch.ones(2, 3, 16)

@@ -6,7 +6,14 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from qtest.catalog.defects.torchao.common import MX_FORMATS, TORCHAO, assert_near, quantized
+from qtest.catalog.defects.torchao.common import (
+    MX_FORMATS,
+    TORCHAO,
+    assert_near,
+    batch_of_matrices,
+    has_scattered_batch,
+    quantized,
+)
 from qtest.defects import Raises, Wrong, defect
 from qtest.defects.tensors import assert_holds
 
@@ -165,3 +172,21 @@ def smoothquant_running_static(trigger: bool) -> None:
     observed = quantized(nn.Linear(4, 2), SmoothQuantConfig(base, "prepare", use_running_absmax=trigger))
     observed(torch.ones(3, 4))
     quantized(observed, SmoothQuantConfig(base, "convert"))
+
+
+@defect(
+    op="F.linear with an MXTensor or NVFP4Tensor",
+    needs=MX_FORMATS,
+    condition="The input has three dimensions and is not contiguous.",
+    symptom=Raises(r"^NotImplementedError: (MX|NVFP4)Tensor dispatch: .*aten\.expand"),
+    workaround="Call `.contiguous()` on the input.",
+    control_is_workaround=True,
+    operators=("MXDynamic*.linear", "NVFP4*Config.*.linear"),
+    when=has_scattered_batch,
+)
+def mx_linear_refuses_scattered_batch(trigger: bool) -> None:
+    """A batch that is not contiguous makes torch expand the weight, which MX and NVFP4 do not implement."""
+    from torchao.prototype.mx_formats import NVFP4WeightOnlyConfig
+
+    with torch.no_grad():
+        quantized(nn.Linear(16, 16), NVFP4WeightOnlyConfig())(batch_of_matrices(scattered=trigger))

@@ -265,7 +265,7 @@ def mx_least_scale_is_not_applied(trigger: bool) -> None:
     workaround="Set `use_dynamic_per_tensor_scale=False`.",
     control_is_workaround=True,
     operators=("NVFP4*.tensor_scale*",),
-    when=fill_is("zeros", "tiny"),
+    when=lambda case: fill_is("zeros", "tiny")(case) or not (case.get("weight") or case["x"]).real.any(),
 )
 def nvfp4_zero_tensor_nan(trigger: bool) -> None:
     """NVFP4 divides by the tensor's scale, so a weight of zeros becomes NaN."""
@@ -328,3 +328,23 @@ def gguf_never_rounds(trigger: bool) -> None:
     ).weight
     count = len((weight.int_data if trigger else weight.qdata).unique())
     assert count <= 16, f"got {count} different codes, expected at most 16"
+
+
+@defect(
+    op="quantize_affine",
+    needs=TORCHAO,
+    condition="The input is expanded, and the scales or zero points are transposed.",
+    symptom=Raises("^RuntimeError: view size is not compatible"),
+    workaround="Call `.contiguous()` on them.",
+    control_is_workaround=True,
+    operators=("*quantize_affine*",),
+    when=lambda case: any(
+        getattr(case.get(name), "layout", "") == "transposed" for name in ("scale", "zero_point")
+    ),
+)
+def affine_refuses_transposed_scales(trigger: bool) -> None:
+    """quantize_affine reshapes its result with `view`, which raises if that took the scales' layout."""
+    from torchao.quantization import quantize_affine
+
+    scale = torch.ones(2, 3).T if trigger else torch.ones(3, 2)
+    quantize_affine(torch.ones(8).expand(3, 8), (1, 4), scale, torch.zeros(3, 2), torch.int8)

@@ -10,7 +10,9 @@ from qtest.catalog.defects.torchao.common import (
     TORCHAO,
     UNGUARDED,
     assert_near,
+    batch_of_matrices,
     fill_is,
+    has_scattered_batch,
     quantized,
 )
 from qtest.catalog.torchao.training import ALL_IN_FLOAT
@@ -171,3 +173,40 @@ def low_bit_amsgrad_raises(trigger: bool) -> None:
     parameter.grad = torch.ones(4096)
     with torch.compiler.set_stance("force_eager"):
         Adam8bit([parameter], amsgrad=trigger).step()
+
+
+@defect(
+    op="Float8Linear with scales by row",
+    needs="torchao.float8",
+    condition="The input or its gradient has three dimensions and is not contiguous.",
+    symptom=Raises(r"^AssertionError: aten\.clone\.default with axiswise scaling is not supported"),
+    workaround="Call `.contiguous()` on the input.",
+    control_is_workaround=True,
+    operators=("Float8Linear.rowwise*", "Float8TrainingOpConfig.linear"),
+    when=has_scattered_batch,
+)
+def float8_rowwise_refuses_scattered_batch(trigger: bool) -> None:
+    """Float8 training copies a batch that is not contiguous after the cast, which scales by row refuse."""
+    from torchao.float8 import Float8LinearConfig, convert_to_float8_training
+
+    config = Float8LinearConfig.from_recipe_name("rowwise")
+    model = convert_to_float8_training(nn.Sequential(nn.Linear(16, 16)), config=config)
+    model(batch_of_matrices(scattered=trigger))
+
+
+@defect(
+    op="int8 training",
+    needs="torchao.prototype.quantized_training",
+    condition="The input or its gradient has three dimensions and is not contiguous.",
+    symptom=Raises("^RuntimeError: view size is not compatible"),
+    workaround="Call `.contiguous()` on the input.",
+    control_is_workaround=True,
+    operators=("Int8MixedPrecisionTrainingConfig.*", "Int8WeightOnlyQuantizedTrainingConfig.linear"),
+    when=has_scattered_batch,
+)
+def int8_training_refuses_scattered_batch(trigger: bool) -> None:
+    """int8 training flattens a batch with `view`, which raises if it is not contiguous."""
+    from torchao.prototype.quantized_training.int8 import Int8WeightOnlyQuantizedTrainingConfig
+
+    layer = quantized(nn.Linear(16, 16), Int8WeightOnlyQuantizedTrainingConfig())
+    layer(batch_of_matrices(scattered=trigger)).sum().backward()

@@ -15,12 +15,14 @@ import pytest
 
 from benchmarks.figure import Figure, cost
 from benchmarks.pass_faults.mutations import mutations
-from benchmarks.pass_faults.tables import TableMutation, table_mutations
+from benchmarks.pass_faults.score import score
+from benchmarks.pass_faults.tables import table_mutations
 from benchmarks.pass_faults.trial import Fault, Subject, Trial
 from benchmarks.suite_coverage import ROOT, WITHOUT_TORCHAO, packages
 
 SEED = 2
 COUNT = 120
+HARMLESS = Path(__file__).with_name("harmless.toml")
 
 
 def torch_passes() -> Subject:
@@ -67,7 +69,5 @@ def trials(subject: Subject, seed: int, count: int) -> dict[Fault, bool]:
 
 
 def measure() -> Iterable[Figure]:
-    caught = trials(torch_passes(), SEED, COUNT)
-    in_tables = [is_caught for fault, is_caught in caught.items() if isinstance(fault, TableMutation)]
-    share = f"{sum(caught.values())} of {len(caught)} ({sum(in_tables)} of {len(in_tables)} in tables)"
-    yield Figure("Faults in torch's passes caught, counting those that change nothing", share, "", "")
+    result = score(trials(torch_passes(), SEED, COUNT), HARMLESS)
+    yield Figure("Behaviour-changing faults in torch's passes caught", str(result), "", "")

@@ -1,10 +1,11 @@
-"""Prints each fault that the suites miss."""
+"""Prints each fault that survives the suites."""
 
 from pathlib import Path
 
 import click
 
-from benchmarks.pass_faults import COUNT, SEED, choose, map_tests, run, torch_passes
+from benchmarks.pass_faults import COUNT, HARMLESS, SEED, choose, map_tests, run, torch_passes
+from benchmarks.pass_faults.score import score
 from benchmarks.pass_faults.trial import Fault
 
 
@@ -18,15 +19,15 @@ def main(coverage_file: Path, seed: int, count: int, under: str) -> None:
     subject = torch_passes()
     if not coverage_file.exists():
         map_tests(subject, coverage_file)
-    outcomes = []
+    outcomes: dict[Fault, bool] = {}
 
     def report(mutation: Fault, caught: bool) -> None:
-        outcomes.append(caught)
+        outcomes[mutation] = caught
         if not caught:
-            click.echo(f"missed {mutation}", err=True)
+            click.echo(f"survived {mutation}", err=True)
 
     run(subject, choose(subject, seed, count, under), coverage_file, report)
-    click.echo(f"caught {sum(outcomes)} of {len(outcomes)}", err=True)
+    click.echo(f"caught {score(outcomes, HARMLESS)}", err=True)
 
 
 main()

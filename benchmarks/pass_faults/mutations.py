@@ -38,11 +38,13 @@ class Mutation:
     index: int
     variant: int
     lines: range
+    position: str
+    """The line and column of the changed node, which tell equal changes in one statement apart."""
     function: str
     change: str
 
     def __str__(self) -> str:
-        return f"{module_name(self.path)}:{self.lines[0]} in {self.function}: {self.change}"
+        return f"{module_name(self.path)}:{self.position} in {self.function}: {self.change}"
 
     def places(self) -> list[tuple[Path, int]]:
         return [(self.path, line) for line in self.lines]
@@ -54,6 +56,7 @@ class Mutation:
         changed = list(_variants(node))[self.variant]
         is_default = node in owner.args.defaults
         position = owner.args.defaults.index(node) if is_default else None  # type: ignore[arg-type]
+        tree.body = [each for each in tree.body if _holds(each, node) or isinstance(each, ast.ImportFrom)]
         tree = ast.fix_missing_locations(_Replace(node, changed).visit(tree))
         codes = {_key(code): code for code in _codes(compile(tree, str(self.path), "exec"))}
         for function in functions:
@@ -76,7 +79,9 @@ def mutations(path: Path) -> Iterator[Mutation]:
         lines = range(statement.lineno, max(statement.lineno, last) + 1)
         for variant, changed in enumerate(_variants(node)):
             change = f"{_headline(node)} -> {_headline(changed)}"
-            yield Mutation(path, index, variant, lines, owner.name, change)
+            yield Mutation(
+                path, index, variant, lines, f"{node.lineno}:{node.col_offset}", owner.name, change
+            )
 
 
 def _sites(scope: ast.AST) -> Iterator[tuple[ast.expr | ast.stmt, ast.stmt, ast.FunctionDef]]:
@@ -130,6 +135,10 @@ def _variants(node: ast.AST) -> Iterator[ast.AST]:
         case ast.Expr(value=ast.Call()) | ast.Assign(targets=[ast.Attribute() | ast.Subscript()]):
             # Dead code still binds the same closure variables, which a live function must keep.
             yield ast.If(ast.Constant(False), [node], [])
+
+
+def _holds(statement: ast.stmt, node: ast.expr | ast.stmt) -> bool:
+    return statement.lineno <= node.lineno <= (statement.end_lineno or 0)
 
 
 def _with(node: ast.AST, **fields: object) -> ast.AST:

@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib import import_module
+from itertools import zip_longest
 from multiprocessing.sharedctypes import RawValue
 from pathlib import Path
 from types import FunctionType
@@ -70,7 +71,7 @@ class Trial:
             names = sorted(set().union(*reaching) & set(items))
             tests = _varied([items[name] for name in names])[:MOST_TESTS]
             inject = functools.partial(mutation.apply, functions.get(str(mutation.path), []))
-            self.report(mutation, is_caught(inject, tests + readers))
+            self.report(mutation, is_caught(inject, list(dict.fromkeys(tests + readers))))
         return True
 
 
@@ -116,7 +117,9 @@ def _first_failure(inject: Callable[[], None], tests: list[pytest.Item]) -> int 
         try:
             inject()
             place.value = 0
-            while place.value < len(tests) and _passes(tests[place.value]):
+            for test, following in zip_longest(tests, tests[1:]):
+                if not _passes(test, following):
+                    break
                 place.value += 1
         finally:
             os._exit(0)
@@ -126,7 +129,7 @@ def _first_failure(inject: Callable[[], None], tests: list[pytest.Item]) -> int 
     return place.value if place.value < len(tests) else None
 
 
-def _passes(test: pytest.Item) -> bool:
+def _passes(test: pytest.Item, following: pytest.Item | None) -> bool:
     signal.setitimer(signal.ITIMER_VIRTUAL, LOOP_SECONDS)
-    test.ihook.pytest_runtest_protocol(item=test, nextitem=None)
+    test.ihook.pytest_runtest_protocol(item=test, nextitem=following)
     return not test.session.testsfailed

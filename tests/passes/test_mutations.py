@@ -4,6 +4,7 @@ import types
 import pytest
 
 from benchmarks.pass_faults.mutations import mutations
+from benchmarks.pass_faults.score import score
 from benchmarks.pass_faults.tables import table_mutations
 
 SOURCE = '''
@@ -77,3 +78,12 @@ def test_tables_lose_and_confuse_their_entries(tmp_path, monkeypatch):
         assert (path, 5) in mutation.places()
         results.append(module.read()[mutation.table == "B"])
     assert results == [{str: 2}, {int: 2, str: 2}, {int: 1}, {int: 1, str: 1}, (str,), (int,)]
+
+
+def test_only_a_listed_survivor_with_a_reason_is_harmless(source, tmp_path):
+    caught, harmless, unexplained, unlisted, *_ = mutations(source)
+    listing = tmp_path / "harmless.toml"
+    listing.write_text(f"'{caught}' = 'stale'\n'{harmless}' = 'never read'\n'{unexplained}' = ''\n")
+    result = score({caught: True, harmless: False, unexplained: False, unlisted: False}, listing)
+    assert (result.caught, result.missed, result.harmless) == ([caught], [unexplained, unlisted], [harmless])
+    assert str(result) == "1 of 3 (33.3%), and 1 more are harmless"

@@ -1,5 +1,7 @@
 """Every record of torchao, on every axis. Only the aten products are native code, and need a child."""
 
+from functools import partial
+
 import pytest
 
 from qtest.catalog.torchao import (
@@ -18,52 +20,54 @@ from qtest.operators.suite import instantiate_operator_tests
 
 pytestmark = pytest.mark.usefixtures("ao")
 
+in_this_process = partial(instantiate_operator_tests, per_backend=False, in_child=False)
+
 
 @instantiate_operator_tests(kernels.OPERATORS, per_backend=False)
 class TestTorchaoAtenProducts:
     pass
 
 
-@instantiate_operator_tests(primitives.OPERATORS, per_backend=False, in_child=False)
+@in_this_process(primitives.OPERATORS)
 class TestTorchaoPrimitives:
     pass
 
 
-@instantiate_operator_tests(casts.OPERATORS, per_backend=False, in_child=False)
+@in_this_process(casts.OPERATORS)
 class TestTorchaoCasts:
     pass
 
 
-@instantiate_operator_tests(narrow.OPERATORS, per_backend=False, in_child=False)
+@in_this_process(narrow.OPERATORS)
 class TestTorchaoNarrowFormats:
     pass
 
 
-@instantiate_operator_tests(configs.OPERATORS, per_backend=False, in_child=False)
+@in_this_process(configs.OPERATORS)
 class TestTorchaoConfigs:
     pass
 
 
-@instantiate_operator_tests(subclasses.OPERATORS, per_backend=False, in_child=False)
+@in_this_process(subclasses.OPERATORS)
 class TestTorchaoSubclasses:
     pass
 
 
-@instantiate_operator_tests(qat.OPERATORS, per_backend=False, in_child=False)
+@in_this_process(qat.OPERATORS)
 class TestTorchaoQAT:
     pass
 
 
-@instantiate_operator_tests(training.OPERATORS, per_backend=False, in_child=False)
+@in_this_process(training.OPERATORS)
 class TestTorchaoTraining:
     pass
 
 
-@instantiate_operator_tests(optimizers.OPERATORS, per_backend=False, in_child=False)
+@in_this_process(optimizers.OPERATORS)
 class TestTorchaoOptimizers:
     pass
 
 
-@instantiate_operator_tests(calibration.OPERATORS, per_backend=False, in_child=False)
+@in_this_process(calibration.OPERATORS)
 class TestTorchaoCalibration:
     pass

@@ -1,4 +1,4 @@
-"""The model catalog through PT2E. Exporting is slow, so the default tier takes a sample of it."""
+"""The model catalog through PT2E."""
 
 from collections import defaultdict
 
@@ -10,7 +10,7 @@ from qtest.catalog.defects.passes import pt2e as defects
 from qtest.defects import end_as_known, known, unsupported
 from qtest.graph import pt2e
 from qtest.graph.crossing import Trial
-from qtest.suites.passes.pt2e.graphs import CASES, outline
+from qtest.suites.passes.pt2e.graphs import outline
 
 IN_FLOAT_WHEN_CALLED_TWICE = (
     defects.pt2e_earlier_calls_stay_float,
@@ -18,11 +18,11 @@ IN_FLOAT_WHEN_CALLED_TWICE = (
 )
 
 
-def each_case(table, sample):
-    sampled = [CASES[name] for name in sample]
+def each_case(table, by_default=lambda case: True):
+    """The cases that do not run ``by_default`` are nightly."""
 
     def marks(case):
-        return [] if case in sampled else [pytest.mark.nightly]
+        return [] if by_default(case) else [pytest.mark.nightly]
 
     return parametrize("case", [subtest(case, name=case.name, decorators=marks(case)) for case in table])
 

@@ -1,7 +1,4 @@
-"""PT2E quantization-aware training.
-
-Converting a model with a batch norm takes over ten seconds, so the default tier does it once.
-"""
+"""PT2E quantization-aware training."""
 
 import copy
 
@@ -32,11 +29,10 @@ def with_default_eps(model):
     return result
 
 
-def nightly(value, name):
-    return subtest(value, name=name, decorators=[pytest.mark.nightly])
-
-
-NIGHTLY = [nightly(name, name) for name in ("mobilenet_v2", "transformer")]
+NIGHTLY = [
+    subtest("mobilenet_v2", name="mobilenet_v2", decorators=[pytest.mark.nightly, pytest.mark.unabridged]),
+    subtest("transformer", name="transformer", decorators=[pytest.mark.nightly]),
+]
 
 
 @instantiate_backend_tests(only_for="x86")
@@ -53,7 +49,9 @@ class TestQuantizePT2EQAT:
         rounding = stages.prepared.apply(disable_observer).apply(enable_fake_quant)
         assert_agree(rounding, stages.reference, stages.inputs, case.sqnr + 5)
 
-    @parametrize("options", [subtest({}, name="default"), nightly({"eps": 0.3, "momentum": 0.4}, "own_eps")])
+    @parametrize(
+        "options", [subtest({}, name="default"), subtest({"eps": 0.3, "momentum": 0.4}, name="own_eps")]
+    )
     def test_training_follows_the_float_model(self, options):
         """Without rounding, the folded form must give the same outputs, gradients and running statistics."""
         from torchao.quantization.pt2e import disable_fake_quant, enable_fake_quant
@@ -80,7 +78,7 @@ class TestQuantizePT2EQAT:
         )
         assert 20 < sqnr(model(last), prepared.apply(enable_fake_quant)(last)) < 60
 
-    @parametrize("eps", [subtest(1e-5, name="default"), nightly(0.3, "own_eps")])
+    @parametrize("eps", [subtest(1e-5, name="default"), subtest(0.3, name="own_eps")])
     def test_switching_modes(self, eps):
         from torchao.quantization.pt2e import allow_exported_model_train_eval
 

@@ -40,7 +40,7 @@ def fused(model):
 @instantiate_parametrized_tests
 class TestQuantizePT2EQuantizers:
     @parametrize("name", ["arm", "xpu", "xnnpack"], name_fn=str)
-    @each_case(MODELS, ["residual_conv2d"])
+    @each_case(MODELS, lambda case: case.name == "residual_conv2d")
     def test_static(self, case, name):
         cross(case, lambda: quantizer_named(name))
 

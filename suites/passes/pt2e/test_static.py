@@ -25,22 +25,6 @@ from qtest.suites.passes.pt2e.graphs import CASES, annotating, grids, outline
 
 pytestmark = [pytest.mark.torchao, pytest.mark.flow("pt2e")]
 
-SAMPLE = [
-    *(
-        "linear",
-        "linear_relu",
-        "linear_bn",
-        "conv1d",
-        "conv2d",
-        "conv2d_bn_relu",
-        "conv2d_same",
-        "add_scalar",
-    ),
-    *("conv_transpose2d_grouped_bn", "residual_conv2d", "residual_linear", "pool_between_conv2d"),
-    *("second_user_of_bn_input_conv2d", "called_twice_conv2d", "called_twice_once_with_relu_conv2d"),
-    *("cat_with_second_user_conv2d", "resnet", "transformer"),
-]
-
 
 @instantiate_backend_tests(only_for="x86")
 class TestQuantizePT2E:
@@ -176,13 +160,13 @@ class TestQuantizePT2E:
 
 @instantiate_backend_tests(only_for="x86")
 class TestQuantizePT2EOps:
-    @each_case(OPERATORS, SAMPLE)
+    @each_case(OPERATORS)
     def test_static(self, case):
         cross(case, pt2e.x86_quantizer)
 
 
 @instantiate_backend_tests(only_for="x86")
 class TestQuantizePT2EModels:
-    @each_case((*TOPOLOGIES, *ARCHITECTURES), SAMPLE)
+    @each_case((*TOPOLOGIES, *ARCHITECTURES))
     def test_static(self, case):
         cross(case, pt2e.x86_quantizer)

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from qtest.defects import Wrong
+from qtest.operators.layouts import is_scattered
 
 TORCHAO = "torchao.quantization"
 MX_FORMATS = "torchao.prototype.mx_formats"
@@ -37,7 +38,7 @@ def assert_near(got: torch.Tensor, expected: torch.Tensor, share: float = 1e-3) 
 def has_scattered_batch(case: Any) -> bool:
     """Whether the input or the gradient is a batch of matrices that is not contiguous."""
     tensors = filter(None, (case.get("x"), case.get("gradient")))
-    return any(each.ndim > 2 and each.layout not in ("contiguous", "offset") for each in tensors)
+    return any(each.ndim > 2 and (is_scattered(each) or each.layout == "expanded") for each in tensors)
 
 
 def batch_of_matrices(scattered: bool) -> torch.Tensor:

@@ -5,6 +5,7 @@ The order matters: a secret is not recognised with a colour code inside it, nor 
 
 import hashlib
 import re
+from collections.abc import Iterable
 
 from qtest.triage.masking import MASK, mask, tagged
 
@@ -62,3 +63,9 @@ def clean_id(name: str) -> str:
     )
     before, _, after = masked.rpartition(MASK)
     return before + tagged(digest) + after
+
+
+def any_secret(names: Iterable[str]) -> bool:
+    """Whether ``clean_id`` may change one of them. That is far quicker to ask of many than of each."""
+    visible = strip_escapes("\n".join(names))
+    return mask(visible) != visible

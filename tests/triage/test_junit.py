@@ -287,21 +287,35 @@ def test_damaged_bytes_never_raise_anything_else():
 def test_the_bulk_path_reads_what_expat_alone_would(monkeypatch):
     generator = random.Random(5)
 
+    names = ["a", "b", "C", "é", "password=hunter2", "x &amp; y", "two\nlines", "", "a&#9;b", "&#233;", "]]>"]
+    bodies = [
+        "\n",
+        "<system-out>hi &lt;</system-out>",
+        "<system-out><![CDATA[<failure/>]]]></system-out><system-err/>",
+        "<skipped/>",
+        '<skipped type="pytest.xfail" message="é &amp; so">why</skipped>',
+        "<skipped>token=s3cr3ts3cr3t</skipped><system-out>hi</system-out>",
+        '<skipped message="Unable to find executable"/>',
+    ]
+    endings = ["/>", " />", "/>", *(f">{body}</testcase>\n" for body in bodies)]
+
     def plain():
-        name = generator.choice(
-            ["a", "b", "C", "é", "password=hunter2", "x &amp; y", "two\nlines", "", str(generator.random())]
-        )
-        end = generator.choice(["/>", " />", "></testcase>\n", "><system-out>hi</system-out></testcase>"])
-        return f'<testcase classname="C" name="{name}" time="{generator.randrange(3)}"{end}'
+        name = generator.choice([*names, *(str(generator.random()) for _ in range(30))])
+        name = "a<b" if generator.random() < 0.002 else name
+        classname = generator.choice(["C", "C", "C", "D", "", name])
+        attributes = f'classname="{classname}" name="{name}" file="{generator.choice("ffg")}.js"'
+        return f'<testcase {attributes} time="{generator.randrange(3)}"{generator.choice(endings)}'
 
     wrappers = ["{}", "{}", "{}", "<!--{}-->", "<![CDATA[{}]]>", "<?note {}?>", "<testsuite>{}</testsuite>"]
     wrappers += [case("<failure><![CDATA[{}]]></failure>"), "<system-out>{}</system-out>", FAILED]
     wrappers = wrappers * 8 + ["{}&", "{}</testcase>"]
     for _ in range(200):
         parts = (generator.choice(wrappers).format(plain() + plain()) for _ in range(12))
-        report = f"<testsuite>{''.join(parts)}</testsuite>"
+        declaration = generator.choice(["", '<?xml version="1.0" encoding="ISO-8859-1"?>'])
+        producer = generator.choice(["", "pytest", "jest tests"])
+        report = f'{declaration}<testsuite name="{producer}">{"".join(parts)}</testsuite>'
         with monkeypatch.context() as patch:
-            patch.setattr(parser, "split", lambda chunk: [chunk])
+            patch.setattr(parser, "split", lambda chunk, *_: [chunk])
             expected = read(report)
         with monkeypatch.context() as patch:
             patch.setattr(chunks, "CHUNK", generator.choice([200, 2**18]))

@@ -1,7 +1,7 @@
 """Secrets that are known by their shape, or by the name that introduces them."""
 
 import re
-from functools import cache
+from functools import lru_cache
 from typing import NamedTuple
 
 from ahocorasick_rs import BytesAhoCorasick, Implementation
@@ -126,30 +126,36 @@ _HINTS = sorted({hint for rule in _RULES for hint in rule.hints})
 _HINT_FINDER = BytesAhoCorasick([hint.encode() for hint in _HINTS], implementation=Implementation.DFA)
 
 
-@cache
-def _compiled(pattern: str) -> re.Pattern[str]:
-    return re.compile(pattern)
+@lru_cache(maxsize=256)
+def _patterns_for(hints: frozenset[str]) -> list[re.Pattern[str]]:
+    """Compiled on first use: most commands meet no hint at all."""
+    return [re.compile(rule.pattern) for rule in _RULES if not hints.isdisjoint(rule.hints)]
 
 
 def mask_patterns(text: str) -> str:
-    if not _hints_in(text):
-        return text
     if "PRIVATE KEY" in text:
         text = _PRIVATE_KEY.sub(_mask_key, text)
-    cut_key = {_KEY_MARK} if _KEY_MARK in text.lower() else set()
-    return "\n".join(_mask_line(line, _hints_in(line) | cut_key) for line in text.split("\n"))
+    hints = _hints_by_line(text)
+    if not hints:
+        return text
+    lines = text.split("\n")
+    if any(_KEY_MARK in own for own in hints.values()):  # The rest of that key may be on any line.
+        hints = {number: {_KEY_MARK, *hints.get(number, ())} for number in range(len(lines))}
+    for number, own in hints.items():
+        for pattern in _patterns_for(frozenset(own)):
+            lines[number] = pattern.sub(_mask_secret, lines[number])
+    return "\n".join(lines)
 
 
-def _hints_in(text: str) -> set[str]:
-    found = _HINT_FINDER.find_matches_as_indexes(text.encode(errors="replace").lower(), overlapping=True)
-    return {_HINTS[index] for index, _, _ in found}
-
-
-def _mask_line(line: str, hints: set[str]) -> str:
-    for rule in _RULES if hints else ():
-        if not hints.isdisjoint(rule.hints):
-            line = _compiled(rule.pattern).sub(_mask_secret, line)
-    return line
+def _hints_by_line(text: str) -> dict[int, set[str]]:
+    """For the lines that hold any."""
+    lowered = text.encode(errors="replace").lower()
+    hints: dict[int, set[str]] = {}
+    number = counted = 0
+    for index, _, end in _HINT_FINDER.find_matches_as_indexes(lowered, overlapping=True):
+        number, counted = number + lowered.count(b"\n", counted, end), end
+        hints.setdefault(number, set()).add(_HINTS[index])
+    return hints
 
 
 def _mask_secret(found: re.Match[str]) -> str:

@@ -5,14 +5,13 @@ from itertools import chain
 from msgspec.structs import astuple, replace
 
 from qtest.triage.model.results import Error, KnownDefect, Results, Try
-from qtest.triage.text import clean, clean_id
+from qtest.triage.text import any_secret, clean, clean_id
 
 
 def cleaned(results: Results) -> Results:
     plan = results.shard.plan if results.shard else ()
     ids = results.expected.union(results.passed, results.tries, results.scope, results.deselected, *plan)
-    names = "\n".join(ids.union(results.setup, chain.from_iterable(results.polluters.values())))
-    if clean_id(names) != names:
+    if any_secret(ids.union(results.setup, chain.from_iterable(results.polluters.values()))):
         results = _with_clean_ids(results)
     labels = {pair: (clean(pair[0]), clean(pair[1])) for pair in _distinct_labels(results)}
     if any(before != after for before, after in labels.items()):

@@ -84,7 +84,7 @@ def _reason(text: str) -> str:
     return clean(text, TEXT_LIMIT).strip()
 
 
-def _skipped(child: Child, duration: float) -> Try:
+def skipped_try(child: Child, duration: float) -> Try:
     reason = _reason(child.attributes.get("message") or child.text)
     if reason.startswith(_CTEST_FAILURES):
         return Try(Outcome.FAILED, duration, (Error(reason),))
@@ -106,7 +106,7 @@ def _final_try(case: CaseElement) -> Try:
         output = clean(output, TEXT_LIMIT)
         return _failed([error_of(child, output) for child in failures], duration, output)
     if skips:
-        return _skipped(skips[0], duration)
+        return skipped_try(skips[0], duration)
     if not_run := marks & _NOT_RUN:
         return Try(Outcome.SKIPPED, duration, reason=min(not_run))
     return Try(Outcome.PASSED, duration)

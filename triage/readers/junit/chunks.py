@@ -26,9 +26,11 @@ _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 def chunks(path: Path) -> Iterator[bytes]:
     stream = blocks(path, CHUNK, MAX_BYTES)
     first = next(stream, b"").lstrip()
-    whole = chain([first], stream)
-    # Bytes can be mended only where markup is spelled in ASCII, which leaves out UTF-16.
-    return map(_without_controls, _whole_tags(whole)) if b"<test" in first else whole
+    if b"<test" not in first:  # Bytes can be mended only where markup is spelled in ASCII, unlike UTF-16.
+        return chain([first], stream)
+    # The declaration goes ahead, so that the encoding of all the rest is known.
+    declaration, bracket, rest = first.partition(b">")
+    return map(_without_controls, _whole_tags(chain([declaration + bracket, rest], stream)))
 
 
 def _without_controls(chunk: bytes) -> bytes:

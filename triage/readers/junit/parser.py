@@ -15,7 +15,7 @@ from qtest.triage.readers.junit.cases import (
     Child,
 )
 from qtest.triage.readers.junit.chunks import chunks
-from qtest.triage.readers.junit.plain_passes import split
+from qtest.triage.readers.junit.plain_cases import split
 from qtest.triage.readers.junit.producers import UNKNOWN
 from qtest.triage.readers.junit.suite import Suite
 from qtest.triage.text import clean, clip
@@ -47,10 +47,12 @@ class _Parser:
         self.depth = 0
         self.parsed = 0
         self.in_cdata = False
+        self.encoding: str | None = None
         self.is_junit = False
         self.claimed_failures = False
         self.expat = expat.ParserCreate(intern={})
         self.expat.buffer_text = True
+        self.expat.XmlDeclHandler = self._declared
         self.expat.StartElementHandler = self._start_root
         self.expat.EndElementHandler = self._end
         self.expat.StartCdataSectionHandler = partial(setattr, self, "in_cdata", True)
@@ -59,11 +61,11 @@ class _Parser:
 
     def feed(self, path: Path) -> None:
         for chunk in chunks(path):
-            for part in split(chunk):
+            for part in split(chunk, self.encoding, self._between_cases):
                 if isinstance(part, bytes):
                     self._parse(part)
-                elif not (self._between_cases() and self.suites[-1].add_passes(part)):
-                    self._parse("".join(part.xml).encode())
+                else:
+                    self.suites[-1].add_plain(part)
             if self.parsed - self.expat.CurrentByteIndex > MAX_TAG_BYTES:
                 raise _Refused(f"holds a tag longer than the limit of {MAX_TAG_BYTES >> 20} MiB")
         self.expat.Parse(b"", True)
@@ -73,7 +75,6 @@ class _Parser:
         self.expat.Parse(data)
 
     def _between_cases(self) -> bool:
-        """Whether a test case that comes next is one, and not part of a comment or of some output."""
         is_open = self.case is not None or self.child or self.in_cdata
         return bool(self.suites) and not is_open and self.expat.CurrentByteIndex == self.parsed
 
@@ -85,6 +86,9 @@ class _Parser:
             self._end("testcase")
         while self.suites:
             self._end_suite()
+
+    def _declared(self, _version: str, encoding: str | None, _standalone: int) -> None:
+        self.encoding = encoding
 
     def _refuse_entity(self, name: str, *_: object) -> None:
         raise _Refused(f"declares the XML entity {name!r}, and entities are never expanded")
@@ -148,7 +152,7 @@ class _Parser:
 
 
 def _with_its_line(error: expat.ExpatError, path: Path) -> expat.ExpatError:
-    """The same error from a parser that has seen the plain passes too, and so has counted their lines."""
+    """The same error from a parser that has seen the plain cases too, and so has counted their lines."""
     plain = expat.ParserCreate()
     try:
         for chunk in chunks(path):

@@ -93,10 +93,15 @@ def _join_teardowns(tries: list[Try]) -> list[Try]:
     return joined
 
 
-def shows_namesakes(test: str, elements: list[list[Try]]) -> bool:
-    """Whether a repeated name is that of several tests. Nobody retries a pass."""
+def _repeats_a_pass(elements: list[list[Try]]) -> bool:
+    """Nobody retries a pass, so a pass before the end shows namesakes."""
     earlier = list(chain(*elements))[:-1]
-    return bool(_INVOCATION.search(test)) or any(attempt.outcome is Outcome.PASSED for attempt in earlier)
+    return any(attempt.outcome is Outcome.PASSED for attempt in earlier)
+
+
+def shows_namesakes(test: str, elements: list[list[Try]]) -> bool:
+    """Whether a repeated name is that of several tests."""
+    return bool(_INVOCATION.search(test)) or _repeats_a_pass(elements)
 
 
 def resolve_repeats(elements: list[list[Try]], meaning: Repeats, uncounted: bool) -> list[Try]:
@@ -113,7 +118,6 @@ def resolve_repeats(elements: list[list[Try]], meaning: Repeats, uncounted: bool
             else attempt
             for attempt in tries[:-1]
         ] + tries[-1:]
-    # Nobody retries a pass, so a pass before the end shows namesakes, and their failures stand.
-    if meaning is Repeats.NAMESAKES or any(attempt.outcome is Outcome.PASSED for attempt in tries[:-1]):
-        return list(chain(*sorted(elements, key=still_fails)))
+    if meaning is Repeats.NAMESAKES or _repeats_a_pass(elements):
+        return list(chain(*sorted(elements, key=still_fails)))  # Their failures stand.
     return tries

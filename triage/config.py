@@ -1,6 +1,5 @@
 """``qtest.toml``: a project's settings. An unknown key is an error that names it."""
 
-import tomllib
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -35,6 +34,8 @@ def convert(data: object, kind: type[T], source: str) -> T:
 
 
 def parse_toml(content: bytes, kind: type[T], source: str) -> T:
+    import tomllib
+
     try:
         data = tomllib.loads(content.decode("utf-8-sig"))
     except UnicodeDecodeError as error:

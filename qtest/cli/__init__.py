@@ -1,5 +1,6 @@
 """The ``qtest`` command. Each subcommand is the ``command`` of the module with its name."""
 
+import atexit
 import gc
 from importlib import import_module
 from typing import Any
@@ -48,6 +49,9 @@ class Commands(click.Group):
             formatter.write_dl(list(COMMANDS.items()))
 
     def invoke(self, ctx: click.Context) -> Any:
+        # Imports and reports make many objects and hardly any garbage, and looking for it costs a tenth.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
         try:
             return super().invoke(ctx)
         except BrokenPipeError:
@@ -68,5 +72,3 @@ def _cleaned(message: str) -> str:
 @click.version_option(package_name="qtest")
 def main() -> None:
     """Run quantization tests, and sort real failures from flaky ones."""
-    # Reading a report makes many lists and no cycles; collecting often is a tenth of its time.
-    gc.set_threshold(100_000)

@@ -32,7 +32,12 @@ def judged(
     run: Run, config: Tally, baseline: Baseline, entries: Sequence[Entry], gone: Collection[str]
 ) -> Iterator[Failure]:
     """One failure for each incident. ``entries`` are the live ones, and ``gone`` the base's absent tests."""
-    incidents = [(incident, incident.signatures()) for incident in config.incidents]
+    # Only a test that has failed on trunk, perhaps under a name that is gone, has errors to be compared with.
+    may_be_renamed = bool(baseline.troubled(gone))
+    incidents = [
+        (each, each.signatures(whole=may_be_renamed or bool(baseline.troubled([each.test or JOB]))))
+        for each in config.incidents
+    ]
     trunk = _trunk_records(incidents, baseline, gone)
     for incident, signatures in incidents:
         test = incident.test or JOB

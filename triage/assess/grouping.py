@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import chain, compress, repeat
+from itertools import chain, repeat
 
 from qtest.triage.incidents.signature import signature
 from qtest.triage.incidents.tally import Tally
@@ -49,7 +49,7 @@ def _cause(alike: Sequence[Failure]) -> Hashable:
 def _statement(failure: Failure) -> str:
     """A bare assert says next to nothing, so there the statement has to agree as well."""
     is_bare = failure.signature.startswith("assert ")
-    return signature(failure.error).statement if failure.error and is_bare else ""
+    return signature(failure.error, whole=False).statement if failure.error and is_bare else ""
 
 
 def _command(failures: Sequence[Failure]) -> str:
@@ -90,9 +90,11 @@ class _Population:
 
     @cached_property
     def _has_several_backends(self) -> bool:
-        first = next(compress(self._tests(), map(str.endswith, self._tests(), repeat(_ENDINGS))), "")
+        if len(self._labels["backend"]) > 1:
+            return True
+        first = next((test for test in self._tests() if test.endswith(_ENDINGS)), "")
         others = tuple(ending for ending in _ENDINGS if not first.endswith(ending))
-        return len(self._labels["backend"]) > 1 or any(map(str.endswith, self._tests(), repeat(others)))
+        return any(map(str.endswith, self._tests(), repeat(others)))
 
     def _labels_of(self, failure: Failure) -> dict[str, str]:
         results = self._results.get(failure.job.config)

@@ -7,8 +7,6 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
-import webencodings
-
 from qtest.triage.git import git
 from qtest.triage.text import clean
 
@@ -75,8 +73,11 @@ class Owners:
         return rules
 
     def _text(self, path: str) -> str | None:
-        content = self._read(path)
-        return None if content is None else webencodings.decode(content, "utf-8")[0]
+        if (content := self._read(path)) is None:
+            return None
+        import webencodings
+
+        return webencodings.decode(content, "utf-8")[0]
 
 
 def _named_in_header(source: str) -> list[str]:

@@ -47,10 +47,10 @@ class Incident(Struct, frozen=True):
     def is_infra(self) -> bool:
         return bool(self.findings) and self.findings[0].cause is Cause.INFRA and not self.unexplained
 
-    def signatures(self) -> list[list[Signature]]:
+    def signatures(self, *, whole: bool = True) -> list[list[Signature]]:
         """Those of each failed try. One that was recorded without its error takes the last's shape."""
         tries = [
-            [signature(error, each.output) for error in each.errors or (Error(""),)]
+            [signature(error, each.output, whole=whole) for error in each.errors or (Error(""),)]
             for each in self.failed_tries
         ]
         return [each if any(one.text for one in each) else [one.shape for one in tries[-1]] for each in tries]

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from zlib import crc32
 
 from msgspec import Struct
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from qtest.triage.incidents.particulars import PYTEST_STATEMENT, causes, lines_after, operands
 from qtest.triage.incidents.volatile import (
@@ -103,30 +103,40 @@ def _digest(lines: Iterable[str]) -> str:
     return f"{crc32(text.encode(errors='replace')):08x}" if text else ""
 
 
-def signature(error: Error, output: str = "") -> Signature:
-    """``output`` is what the try printed."""
+def signature(error: Error, output: str = "", *, whole: bool = True) -> Signature:
+    """``output`` is what the try printed.
+
+    Unless it is ``whole``, it lacks ``further`` and ``rest``. They take most of the time, and only a
+    comparison with another failure needs them.
+    """
     head, *body = lines_of(error.message) or [""]
     # pytest prefixes a plain assert with its type in some places and not in others.
     head = head.replace("AssertionError: assert ", "assert ", 1)
     statements = PYTEST_STATEMENT.findall(error.detail) or _PYTHON_STATEMENT.findall(error.detail)
-    others = lines_after(head, error.message) or (lines_after(head, error.detail) if statements else [])
+    unmarked = []
     if not body and not statements:
         body = [line.rpartition(head or "\n")[2] for line in lines_of(error.detail) if line not in head]
         # Under a heading stands a program's whole output, which ends with its error.
-        others = others or (body if _HEADING.fullmatch(normalise(head)) else body[:_BODY_LINES])
-    statements = statements or _OWN_FRAME.findall(error.detail)[:1]
+        unmarked = body if _HEADING.fullmatch(normalise(head)) else body[:_BODY_LINES]
+    frames = statements or _OWN_FRAME.findall(error.detail)[:1]
+    outline = Signature(
+        text=normalise(head),
+        body=_digest(map(normalise, body[:_BODY_LINES])),
+        statement=_digest(map(normalise, frames[-1:])),
+        where=clean_id(error.where),
+        origin=_digest(map(normalise, frames[:1])),
+        measured=" ".join(with_measurements(head).split()[:_MEASURED_WORDS]) if measurements(head) else "",
+    )
+    if not whole:
+        return outline
+    others = lines_after(head, error.message) or (lines_after(head, error.detail) if statements else unmarked)
     others = _both_ends([head, *others] if len(head) > LINE_LIMIT else others, _OTHER_LINES)
     others = [*others, *causes(error, output)[:_OTHER_LINES]]
     # After `assert False`, the numbers stand in pytest's account of the operands.
-    values = [] if measurements(head) else operands(error)[:_OTHER_LINES]
+    values = [] if outline.measured else operands(error)[:_OTHER_LINES]
     further = [value for line in (*others, *values) for value in measurements(line)]
-    return Signature(
-        text=normalise(head),
-        body=_digest(map(normalise, body[:_BODY_LINES])),
-        statement=_digest(map(normalise, statements[-1:])),
-        where=clean_id(error.where),
-        origin=_digest(map(normalise, statements[:1])),
-        measured=" ".join(with_measurements(head).split()[:_MEASURED_WORDS]) if measurements(head) else "",
+    return replace(
+        outline,
         further=(*_both_ends(further, _FURTHER_NUMBERS), *asserted_codes(head)),
         rest=_digest(map(wording, others)),
     )

@@ -46,8 +46,9 @@ _VOLATILE = [
     ("", r"\b(gw|worker_?|[Tt]hread_?|pid_?|rank_?)\d+", r"\1<n>"),
 ]
 _ANY_NUMBER = re.compile(
-    rf"(?P<name>{_NAMING_NUMBER})"
-    rf"|(?<![\w.])(?P<digits>{_NUMBER})(?:(?P<time>{_TIME_UNIT})|(?P<unit>{_OTHER_UNIT}))?(?!\w)"
+    r"(?<![^\Wv])"  # Only to spare a try at each letter of a word.
+    rf"(?:(?P<name>{_NAMING_NUMBER})"
+    rf"|(?<![\w.])(?P<digits>{_NUMBER})(?:(?P<time>{_TIME_UNIT})|(?P<unit>{_OTHER_UNIT}))?(?!\w))"
 )
 _SERIES = re.compile(r"<n>(?:[,:\s]+(?:<n>|\.\.\.))+")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d*)?")
@@ -67,7 +68,7 @@ _INCIDENTAL = re.compile(
     """,
     re.VERBOSE,
 )
-_ABOUT_NETWORK = re.compile(r"(?i)connection|connect(?:ing)?\b|refused|\bbind|listen|socket|address")
+_ABOUT_NETWORK = re.compile(r"connection|connect(?:ing)?\b|refused|\bbind|listen|socket|address")
 _CODE = re.compile(r"""(?<!at )\b0x[\da-fA-F]{1,8}\b|(?<=['"])(?=\d*[a-f])[\da-f]{7,}(?=['"])""")
 _PORT = re.compile(r"(?<![\d.])\d{4,5}(?!\.?\d| ?bytes)")
 
@@ -99,7 +100,7 @@ def with_measurements(line: str) -> str:
     """The whole line in the same way, with the measured numbers left in."""
     line = _without_volatile_text(_cleaned(line)[:_MEASURED_LIMIT])
     line = _INCIDENTAL.sub(lambda found: _without_numbers(found[0]), line)
-    if _ABOUT_NETWORK.search(line):
+    if _ABOUT_NETWORK.search(line.lower()):
         line = _PORT.sub(BLANK, line)
     return " ".join(_ANY_NUMBER.sub(lambda found: BLANK if found["time"] else found[0], line).split())
 

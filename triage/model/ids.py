@@ -36,8 +36,12 @@ def reproduce(test: str, command: Sequence[str] = (), after: Sequence[str] = ())
         command = ("pytest", "{test}")
     words = []
     for word in command:
-        words += [_fill(word, each) for each in ((*after, test) if "{test}" in word else (test,))]
-    return shlex.join(words) + (f"  # {MASK} stands for a secret" if any(MASK in w for w in words) else "")
+        if "{test}" in word:
+            words += [_fill(word, each) for each in (*after, test)]
+        else:
+            words.append(_fill(word, test) if "{" in word else word)
+    line = shlex.join(words)
+    return f"{line}  # {MASK} stands for a secret" if MASK in line else line
 
 
 def _selectable(test: str) -> str:

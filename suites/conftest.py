@@ -9,8 +9,9 @@ import pytest
 
 from qtest.generation.backends import INSTALL_TORCH
 
+SUITES = Path(__file__).resolve().parent
 # `python -m pytest` in this folder puts it on the path, where its torchao/ would pass for torchao itself.
-sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != Path(__file__).resolve().parent]
+sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != SUITES]
 
 ADVICE = (
     "is deprecated",
@@ -49,9 +50,18 @@ def pytest_pycollect_makemodule(module_path, parent):
     return None
 
 
-def pytest_collection_finish():
+def pytest_collection_finish(session):
     gc.freeze()  # torch and the items live to the end, yet each full collection would walk over them.
     gc.enable()
+    if all(item.path.resolve().is_relative_to(SUITES) for item in session.items):
+        stop_capturing_logs(session.config)
+
+
+def stop_capturing_logs(config):
+    """pytest attaches to dozens of torch's loggers six times in each test. They write to stderr anyway."""
+    is_asked_for = any(value for name, value in vars(config.option).items() if name.startswith("log_"))
+    if not is_asked_for and config.pluginmanager.has_plugin("logging-plugin"):
+        config.pluginmanager.unregister(name="logging-plugin")
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -7,18 +7,20 @@ fresh interpreter would take seconds and lose the last two.
 import ctypes
 import faulthandler
 import gc
+import io
 import linecache
 import os
 import pickle
 import resource
-import select
 import signal
 import sys
+import tempfile
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
-from typing import Generic, NamedTuple, NoReturn, Self, TypeVar
+from typing import IO, Any, Generic, NamedTuple, NoReturn, Self, TypeVar
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -40,7 +42,7 @@ class Worker(Generic[Task, Result]):
     def __init__(self, function: Callable[[Task], Result], patience: float = PATIENCE_SECONDS) -> None:
         self._function = function
         self._patience = patience
-        self._child: tuple[int, Connection] | None = None
+        self._child: _Child | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -63,50 +65,79 @@ class Worker(Generic[Task, Result]):
         """Ends the child, if there is one, and says how it ended."""
         if self._child is None:
             return ""
-        (pid, connection), self._child = self._child, None
-        os.kill(pid, signal.SIGKILL)
-        connection.close()
-        code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        child, self._child = self._child, None
+        os.kill(child.pid, signal.SIGKILL)
+        child.connection.close()
+        child.answers.close()
+        code = os.waitstatus_to_exitcode(os.waitpid(child.pid, 0)[1])
         return signal.Signals(-code).name if code < 0 else f"exit status {code}"
 
-    def _until_crash(self, tasks: Sequence[Task]) -> Iterator[Result | Crashed]:
-        self._child = self._child or self._fork()
-        connection = self._child[1]
-        answered = select.poll()  # `Connection.poll` would build a selector for each answer.
-        answered.register(connection, select.POLLIN)
+    def _until_crash(self, tasks: Sequence[Task]) -> list[Result | Crashed]:
+        child = self._child = self._child or self._fork()
+        hangs = False
         try:
-            connection.send(tasks)
-            for _ in tasks:
-                if not answered.poll(self._patience * 1000):
-                    self.retire()
-                    yield Crashed("hang")
-                    return
-                yield connection.recv()
+            child.connection.send(tasks)
+            hangs = not child.wait(self._patience)
         except (EOFError, OSError):
-            yield Crashed(self.retire())
+            pass  # It has died, and its answers show at which task.
+        answers = child.take_answers()
+        if hangs or len(answers) < len(tasks):
+            ending = self.retire()
+            answers.append(Crashed("hang" if hangs else ending))
+        return answers[: len(tasks)]
 
-    def _fork(self) -> tuple[int, Connection]:
+    def _fork(self) -> "_Child":
         _end_openmp_threads()
         ours, theirs = Pipe()
+        answers = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         pid = os.fork()
         if pid == 0:
             ours.close()
-            self._serve(theirs)
+            self._serve(theirs, answers)
         theirs.close()
-        return pid, ours
+        return _Child(pid, ours, answers)
 
-    def _serve(self, connection: Connection) -> NoReturn:
+    def _serve(self, connection: Connection, answers: IO[bytes]) -> NoReturn:
         try:
             _settle_child()
             while True:
                 for task in connection.recv():
-                    connection.send(self._function(task))
+                    answers.write(pickle.dumps(self._function(task)))
+                connection.send_bytes(b"done")
         except (EOFError, KeyboardInterrupt):
             pass
         except BaseException:
             traceback.print_exc()
         finally:
             os._exit(1)  # The parent's exit handlers and buffers are not ours to run.
+
+
+class _Child(NamedTuple):
+    """Answers go to a file, which outlives a crash. Through the pipe, each would wake the parent."""
+
+    pid: int
+    connection: Connection
+    answers: IO[bytes]
+
+    def wait(self, patience: float) -> bool:
+        """Waits for the last answer, unless there is no further one for ``patience`` seconds."""
+        written = 0
+        while not self.connection.poll(patience):
+            if self.answers.tell() == written:
+                return False
+            written = self.answers.tell()
+        self.connection.recv_bytes()
+        return True
+
+    def take_answers(self) -> list[Any]:
+        """Those written since the last call. Both processes share the file's position."""
+        written = io.BytesIO(os.pread(self.answers.fileno(), self.answers.tell(), 0))
+        self.answers.seek(0)
+        answers = []
+        with suppress(EOFError, pickle.UnpicklingError):  # A kill can cut the last one short.
+            while True:
+                answers.append(pickle.load(written))
+        return answers
 
 
 def _end_openmp_threads() -> None:

@@ -2,9 +2,9 @@
 
 import gc
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-
-import torch
+from importlib import import_module
 
 from qtest.defects.record import Defect
 from qtest.defects.replay import Finding, Status, installed_release, replay
@@ -44,6 +44,8 @@ def survey(defect: Defect, backends: Sequence[str] = ()) -> Survey:
 
 
 def share_slow_imports() -> None:
-    """Imports what tracing imports on first use, which would cost each replay's child over a second."""
-    torch.fx.symbolic_trace(torch.nn.Sequential(torch.nn.ReLU()))
+    """Imports what tracing and comparing import on first use, which would cost each replay a second."""
+    for module in ("torch._inductor", "torch._dynamo", "torch.ao.quantization.quantize_fx"):
+        with suppress(ImportError):  # The replays that need it will say so.
+            import_module(module)
     gc.freeze()

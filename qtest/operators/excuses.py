@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -21,12 +21,9 @@ class Excuses:
         self._operator = operator
         here = current_backends()
         self._limits = [limit for limit in operator.limits if here.intersection(limit.backends or here)]
-        optional = catalog("torchao") if operator.needs.startswith("torchao") else ()
-        self._defects = [
-            defect
-            for defect in (*catalog("kernels"), *optional, *operator.defects)
-            if here.intersection(defect.backends) and defect.concerns(operator.name)
-        ]
+        own = [defect for defect in operator.defects if defect.concerns(operator.name)]
+        listed = _listed_for(operator.name, operator.needs.startswith("torchao"))
+        self._defects = [defect for defect in (*listed, *own) if here.intersection(defect.backends)]
 
     def may_corrupt_memory(self, case: Case) -> bool:
         return any(defect.corrupts and _holds(defect.when, case) for defect in self._defects)
@@ -52,6 +49,12 @@ class Excuses:
         for prediction in predictions:
             expected = prediction.amend(expected, as_seen) if prediction.amend else expected
         return compare(fault.result, expected) is None
+
+
+@cache
+def _listed_for(operator: str, needs_torchao: bool) -> list[Defect]:
+    defects = (*catalog("kernels"), *(catalog("torchao") if needs_torchao else ()))
+    return [defect for defect in defects if defect.concerns(operator)]
 
 
 def _holds(trigger: Callable[[Case], object] | None, case: Case) -> bool:

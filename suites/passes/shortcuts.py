@@ -25,7 +25,9 @@ def put_engines_side_by_side(items):
 
 def take_shortcuts(monkeypatch):
     _copy_empty_tables_directly(monkeypatch)
+    monkeypatch.setattr("torch.testing._comparison._HAS_DTENSOR", False, raising=False)  # A slow import.
     if not why_missing("fx"):
+        _compile_each_source_once(monkeypatch)
         _record_no_stacks(monkeypatch)
         _build_native_backend_once(monkeypatch)
 
@@ -39,6 +41,18 @@ def _copy_empty_tables_directly(monkeypatch):
         return OrderedDict()
 
     monkeypatch.setitem(copy._deepcopy_dispatch, OrderedDict, copy_table)
+
+
+def _compile_each_source_once(monkeypatch):
+    """Each copy of a graph, and each pass that leaves it as it is, compiles the same code again."""
+    codes = {}
+
+    def compile_once(source, *arguments, **options):
+        if source not in codes:
+            codes[source] = compile(source, *arguments, **options)
+        return codes[source]
+
+    monkeypatch.setattr("torch.fx.graph_module.compile", compile_once, raising=False)
 
 
 def _record_no_stacks(monkeypatch):

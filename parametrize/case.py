@@ -15,7 +15,7 @@ CASE = "__qtest__"
 
 
 @dataclass(frozen=True, slots=True)
-class Case:
+class GeneratedTest:
     """What a generated test was made from. Calling it is the hook that starts that test."""
 
     arguments: Arguments
@@ -29,10 +29,10 @@ class Case:
         return self.target.context(self.arguments, args[0] if args else None)
 
 
-def case_of(test: object) -> Case | None:
+def case_of(test: object) -> GeneratedTest | None:
     """None for a test that was not generated."""
     found = getattr(test, CASE, None)
-    return found if isinstance(found, Case) else None
+    return found if isinstance(found, GeneratedTest) else None
 
 
 def shared_signature(case: object) -> inspect.Signature | None:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
-from qtest.parametrization.case import CASE, Case, Target
+from qtest.parametrization.case import CASE, GeneratedTest, Target
 from qtest.parametrization.template import PARAMETRIZERS, Arguments, Row, parametrizers
 from qtest.parametrization.wrapping import Test, first_foreign, synchronous, without_mocks, wrap
 
@@ -97,7 +97,7 @@ class Family:
         passed = tuple(name for name in arguments if name not in self._unwanted)
         decorated = self._decorated(passed, decorators, index) if decorators else self._undecorated(passed)
         shared = tuple(name for row in rows for name in row.shared)
-        record = Case(arguments, self._target, self._unwanted, shared)
+        record = GeneratedTest(arguments, self._target, self._unwanted, shared)
 
         case = wrap(decorated, record)
         if inspect.iscoroutinefunction(case) and self._drops_coroutines():

@@ -13,8 +13,8 @@ from qtest.parametrization.bulk import collector_paused
 from qtest.parametrization.case import case_of, shared_signature
 from qtest.parametrization.template import parametrizers
 from qtest.parametrization.wrapping import synchronous, without_mocks, wrap
-from qtest.plugin.exposure import function_cases, selected_cases_only
 from qtest.plugin.pytest_internals import function_like
+from qtest.plugin.selected_cases import function_cases, selected_cases_only
 
 Nodes = list[pytest.Item | pytest.Collector]
 

@@ -6,7 +6,7 @@ import pytest
 from qtest.triage.config import Config
 from qtest.triage.errors import InputError
 from qtest.triage.logs.lines import text_of
-from qtest.triage.logs.rules import Rank, Role, builtin_rules, has_text
+from qtest.triage.logs.rules import Rank, Role, builtin_rules, has_text, spellings
 from qtest.triage.logs.scanner import Scanner
 
 SCANNER = Scanner()
@@ -21,7 +21,7 @@ def test_each_rule_wins_its_examples(rule):
         text = text_of(example.encode())
         found = frozenset(literal for literal in SCANNER.by_text if literal in f"\n{example}\n")
         says, marks = SCANNER.read(text, found)
-        assert has_text(rule, example)
+        assert has_text(spellings(rule), example)
         if rule.role in (Role.CHATTER, Role.NOISE, Role.IGNORE):
             assert re.search(rule.pattern, text)
             assert (says, SCANNER.hint(text)) == (None, None)

@@ -24,8 +24,8 @@ _PREFIX = re.compile(
         | \[?\d\d:\d\d:\d\d(?:\.\d+)?\]?
         | [A-Z][a-z]{2}\ [ \d]\d\ \d\d:\d\d:\d\d                             # ts
         | \#\d+\ \d+\.\d+                                                    # BuildKit
-        | [\w.-]{1,60}[-_]\d\ +\|                                            # Docker Compose
-    )(?:\ |$)){0,3}
+        | [\w.-]{3,62}+(?<=[-_]\d)\ +\|                                      # Docker Compose
+    )(?:\ |$)){0,3}+
     (?:\[(?:rank|default)\d+\]:){0,2}(?:(?<=:)\ )?                           # torchrun
     (?:\#\#\[error\])?                                                       # Rules find it by text.
     """,

@@ -18,7 +18,7 @@ def without_usual(hits: list[Hit], passing: Path) -> list[Hit]:
     texts = {max(parts, key=len).strip()[:_LITERAL_LENGTH] for parts in unusual} - {""}
     if not texts:
         return hits
-    literals = Literals(list(texts), lasting=False)
+    literals = Literals(list(texts))
     # The passing log is a help only: damage to it must not cost the failed one its explanation.
     with suppress(InputError):
         for window in Log(passing).windows():

@@ -13,18 +13,25 @@ from qtest.triage.text import strip_escapes
 
 MAX_BYTES = 4 * 2**30
 CHUNK_BYTES = 256 * 2**10
+DFA_AFTER_BYTES = 4 * 2**20
+"""A DFA searches several times faster, but most logs are read in less time than it takes to build."""
 
 
 class Literals:
     """Texts that one pass over a window finds all at once."""
 
-    def __init__(self, texts: Sequence[str], *, lasting: bool = True) -> None:
+    def __init__(self, texts: Sequence[str]) -> None:
         self.texts = texts
-        # A DFA searches several times faster, and takes far more time and memory to build.
-        implementation = Implementation.DFA if lasting else Implementation.ContiguousNFA
-        self._automaton = BytesAhoCorasick([text.encode() for text in texts], implementation=implementation)
+        self._searched = 0
+        self._automaton = self._built(Implementation.ContiguousNFA)
+
+    def _built(self, implementation: Implementation) -> BytesAhoCorasick:
+        return BytesAhoCorasick([text.encode() for text in self.texts], implementation=implementation)
 
     def find(self, data: bytes) -> list[tuple[int, int, int]]:
+        if self._searched <= DFA_AFTER_BYTES < self._searched + len(data):
+            self._automaton = self._built(Implementation.DFA)
+        self._searched += len(data)
         return self._automaton.find_matches_as_indexes(data, overlapping=True)
 
 
@@ -32,34 +39,37 @@ class Window:
     """One chunk of whole lines, between the chunks that give those lines their neighbours."""
 
     def __init__(self, before: bytes, chunk: bytes, after: bytes, first_number: int) -> None:
-        self._data = before + chunk + after
+        self._data = b"".join((before, chunk, after))
         # With the line feed before it, so that a text can ask for the start of a line as for its end.
         self._offset = len(before) - 1
         self._chunk = before[-1:] + chunk
         self._pieces = self._chunk.replace(b"\r", b"\n")
         self._first_number = first_number
+        self._counted = 1, first_number
+        """The furthest position whose line number is known, and that number."""
 
     def lines_with(self, literals: Literals) -> Iterator[tuple[Line, frozenset[str]]]:
         """Each line that holds any of the texts, with those that it holds. No other line is even decoded."""
         pieces, offset, number, start, end = self._pieces, self._offset, self._first_number, 1, 0
         line: Line | None = None
-        found: set[str] = set()
+        found: list[str] = []
         for index, _, stop in literals.find(pieces):
             if stop > end + 1:
                 if line:
                     yield line, frozenset(found)
-                previous, found = start, set()
+                previous, found = start, []
                 start, end = pieces.rfind(b"\n", 0, stop - 1) + 1, pieces.find(b"\n", stop - 1)
                 number += self._chunk.count(b"\n", previous, start)
                 line = Line(number, text_of(pieces[start:end]), self._data, offset + start, offset + end)
-            found.add(literals.texts[index])
+            found.append(literals.texts[index])
         if line:
+            self._counted = start, number
             yield line, frozenset(found)
 
     def last_line(self) -> Line:
         """An empty line that stands right after the chunk."""
-        end = self._offset + len(self._chunk)
-        return Line(self._first_number + self._chunk.count(b"\n", 1), "", self._data, end, end)
+        (position, number), end = self._counted, self._offset + len(self._chunk)
+        return Line(number + self._chunk.count(b"\n", position), "", self._data, end, end)
 
 
 class Log:
@@ -72,20 +82,21 @@ class Log:
     def windows(self) -> Iterator[Window]:
         """At least one window, even of an empty file."""
         before, number = b"\n", 1
-        for chunk, after in pairwise(chain(map(str.encode, self._chunks()), [b""])):
-            yield Window(before, chunk, after, number)
-            before, number = chunk or before, number + chunk.count(b"\n")
+        for chunk, after in pairwise(chain(self._chunks(), [b""])):
+            yield (window := Window(before, chunk, after, number))
+            before, number = chunk or before, window.last_line().number
 
-    def _chunks(self) -> Iterator[str]:
+    def _chunks(self) -> Iterator[bytes]:
         texts, _ = webencodings.iter_decode(blocks(self._path, CHUNK_BYTES, MAX_BYTES), "utf-8")
         fed = False
-        for chunk in map(strip_escapes, _whole_lines(texts)):
-            if "\r" in chunk:
-                chunk = chunk.replace("\r\n", "\n")
-            fed = fed or chunk.find("\n", 0, -1) >= 0
+        for text in _whole_lines(texts):
+            chunk = strip_escapes(text).encode()
+            if b"\r" in chunk:
+                chunk = chunk.replace(b"\r\n", b"\n")
+            fed = fed or chunk.find(b"\n", 0, -1) >= 0
             if not fed:
-                self.returns += chunk.count("\r")
-                fed, chunk = chunk.endswith("\n"), chunk.replace("\r", "\n")
+                self.returns += chunk.count(b"\r")
+                fed, chunk = chunk.endswith(b"\n"), chunk.replace(b"\r", b"\n")
             yield chunk
 
 

@@ -17,7 +17,7 @@ def beyond_the_tests(best: Hit, hits: list[Hit], ledger: Ledger) -> list[Hit]:
         hit.cause in (Cause.CRASH, Cause.TIMEOUT) for hit in own
     ):
         return []
-    environments = [hit for hit in own if hit.rule.name == "tox-environment"]
+    environments = [hit for hit in own if hit.rule.exits == "environment"]
     if 0 < ledger.failed_sessions < len(environments):
         return environments[-1:]
     for position, hit in enumerate(own):
@@ -29,7 +29,7 @@ def beyond_the_tests(best: Hit, hits: list[Hit], ledger: Ledger) -> list[Hit]:
 
 def _is_usual(status: int, earlier: list[Hit], ledger: Ledger) -> bool:
     """Python's test runners exit with 1, unless they were stopped or a tool such as make follows."""
-    summaries = [hit.rule.name for hit in earlier if hit.rank is Rank.SUMMARY]
-    if summaries[-1:] == ["python-test-totals"] and not ledger.stopped:
+    summaries = [hit.rule for hit in earlier if hit.rank is Rank.SUMMARY]
+    if summaries and summaries[-1].exits == "one" and not ledger.stopped:
         return status == 1
     return status not in _BY_SIGNAL

@@ -1,7 +1,7 @@
 """What a rule is, and how the built-in files beside this one and a project's own rules are loaded."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from enum import StrEnum
 from functools import cache
 from itertools import chain
@@ -90,6 +90,8 @@ class Rule(Struct, frozen=True, cache_hash=True, forbid_unknown_fields=True):
     """Something could not be fetched. That is the change's fault unless the network failed just before."""
     needs: Literal["", "remote", "repository", "image", "setup"] = ""
     """For ``infra``: a remote host nearby, a repository or image that exists, or the runner's setup."""
+    exits: Literal["", "one", "environment"] = ""
+    """For a ``summary``: its tool then exits with 1, or it is the status of one environment among several."""
     examples: tuple[str, ...] = ()
 
     @property
@@ -164,15 +166,15 @@ def _check(rule: UserRule) -> None:
     if not rule.text and search(""):
         raise rule.refusal("it matches every line; give it a `text`, or a `pattern` that needs some")
     for example in rule.examples:
-        if not (has_text(rule, example) and search(example)):
+        if not (has_text(spellings(rule), example) and search(example)):
             raise rule.refusal(f"it does not match its example {example!r}")
 
 
-@cache
 def spellings(rule: Rule) -> frozenset[str]:
     """Each text as written, and as it looks at the start of a sentence."""
     return frozenset(form for text in rule.text for form in (text, text[0].upper() + text[1:]))
 
 
-def has_text(rule: Rule, line: str) -> bool:
-    return not rule.text or any(map(f"\n{line}\n".__contains__, spellings(rule)))
+def has_text(texts: Collection[str], line: str) -> bool:
+    """Whether the line holds one of a rule's spellings, if it has any."""
+    return not texts or any(map(f"\n{line}\n".__contains__, texts))

@@ -1,5 +1,6 @@
 """``qtest.toml``: a project's settings. An unknown key is an error that names it."""
 
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -23,6 +24,11 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Whether a test that the change removes or newly skips on purpose is missing too."""
     rules: tuple[dict[str, Any], ...] = ()
     bot: dict[str, Any] = {}
+
+
+def matches(name: str, *patterns: str) -> bool:
+    """A name may be given as it is, although its brackets would mean something else in a glob."""
+    return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)
 
 
 def convert(data: object, kind: type[T], source: str) -> T:

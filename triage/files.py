@@ -1,6 +1,7 @@
 """The one way to open a report or a log, gzipped or not."""
 
 import gzip
+import sys
 import zlib
 from collections.abc import Iterator
 from functools import partial
@@ -29,3 +30,8 @@ def blocks(path: Path, block_bytes: int, max_bytes: int) -> Iterator[bytes]:
                 yield block
         except (gzip.BadGzipFile, zlib.error, EOFError) as error:
             raise InputError(f"{path}: not a readable gzip file: {error}") from error
+
+
+def start_of(path: Path, size: int) -> bytes:
+    """Enough to tell what kind of file it is. Without its zero bytes, UTF-16 reads like ASCII."""
+    return next(blocks(path, size, sys.maxsize), b"").replace(b"\0", b"")

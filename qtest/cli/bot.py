@@ -67,10 +67,8 @@ def command(
 
     if not re.fullmatch(r"[\w-]+/[\w.-]+", repo, re.ASCII):
         raise InputError(f"the repository {repo!r} is not like OWNER/NAME")
-    if (
-        len(given := [name for name, value in (("--sha", sha), ("--pr", pr), ("--recent", recent)) if value])
-        > 1
-    ):
+    given = [name for name, value in (("--sha", sha), ("--pr", pr), ("--recent", recent)) if value]
+    if len(given) > 1:
         raise InputError(f"give {given[0]} or {given[1]}, not both")
     if out and out.exists() and any(out.iterdir()):
         raise InputError(f"{out}: not empty; give --out a new folder")
@@ -105,12 +103,12 @@ def _token() -> str:
 
 def _commit(sha: str | None) -> str | None:
     """``None`` for an event about no commit, such as a schedule."""
-    from qtest.triage.github.event import commit_of
+    from qtest.triage.github.event import read_event
 
     if not sha:
         if not (event := os.environ.get("GITHUB_EVENT_PATH")):
             raise InputError("no commit to triage: give --sha or --pr, or --recent")
-        if not (sha := commit_of(Path(event))):
+        if (sha := read_event(Path(event)).commit) is None:
             return None
     if not re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", sha.lower()):
         raise InputError(f"{sha!r} is not a full commit hash; GitHub finds no runs by a short one")

@@ -31,10 +31,12 @@ def judge(
 
     With ``own_shard`` the tests have just run, and get their report even if the history does not answer.
     """
-    config = load_config()
+    edited = load_config()
     history = open_history(history_location) if history_location else None
     with ExitStack() as inputs:
-        run, config, quarantine = reviewed_settings(inputs.enter_context(read_inputs(paths, config)), config)
+        run, config, quarantine = reviewed_settings(inputs.enter_context(read_inputs(paths, edited)), edited)
+        if config.rules != edited.rules:  # Only the run could tell that it is a change, and of which base.
+            run = replace(inputs.enter_context(read_inputs(paths, config)), notes=run.notes)
         base = None
         if against:
             old = inputs.enter_context(read_inputs([against], config))

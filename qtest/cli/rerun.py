@@ -11,9 +11,9 @@ from qtest.cli.pytest_command import PytestCommand, RunOptions, run_options, sha
 from qtest.cli.run import run
 from qtest.protocol.partition import Partition, parse_shard
 from qtest.protocol.words import masked
-from qtest.runner.reruns import requests
+from qtest.runner.reruns import not_repeated, requests
 from qtest.triage.formats.plan import read_plan
-from qtest.triage.model.report import Status
+from qtest.triage.model.report import Status, worst_status
 from qtest.triage.render.console import plain
 from qtest.triage.wording import count
 
@@ -31,17 +31,16 @@ def command(
     RUN may also be a folder or zip of a run's shards, or a JUnit file. Give it the history that judged
     the run, or what that excused counts as blocking too. Arguments after RUN go to pytest.
 
-    Exits as 'qtest run' does.
+    Exits as 'qtest run' does. A blocking failure of a whole job, which no test repeats, still counts.
     """
     options = RunOptions.read(values)
     shard = parse_shard(shard_spec, read_plan(Path(plan_path)) if plan_path else None)
     with judge([source], options.history, own_shard=True) as report:
         blocking = [failure for failure in report.failures if failure.status is not Status.PASS]
     tests = [failure for failure in blocking if failure.test]
+    standing = not_repeated(blocking)
     warn(
-        plain(f"No single test repeats this failure of {failure.job.name}: {failure.headline}")
-        for failure in blocking
-        if not failure.test
+        plain(f"No single test repeats this failure of {each.job.name}: {each.headline}") for each in standing
     )
     if not tests:
         warn([f"{source} has no blocking test to run again."])
@@ -51,9 +50,9 @@ def command(
         tests = [each for each in tests if each.test and partition.takes_item(each.test, each.test)]
         if not tests:
             warn([f"No blocking test of {source} is in shard {shard.index}/{shard.count}."])
-            return
+            raise SystemExit(worst_status(each.status for each in standing).exit_code)
     asked = list(requests(tests, pytest_args, source))
     for request in asked:
         words = shlex.join(masked(request.arguments.options))
         warn([plain(f"Running {count(len(request.selection.tests or ()), 'test')} again with {words}")])
-    run(asked, options)
+    run(asked, options, standing)

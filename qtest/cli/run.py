@@ -31,6 +31,7 @@ from qtest.triage.config import load_config
 from qtest.triage.errors import HistoryUnavailable, InputError
 from qtest.triage.formats.run_file import JobEntry, RunFile
 from qtest.triage.history import History, open_history
+from qtest.triage.model.report import Failure, Group, Report, worst_status
 from qtest.triage.render import render, terminal
 from qtest.triage.render.console import plain
 from qtest.triage.text import clean, clean_id
@@ -57,8 +58,11 @@ def command(
     run([read_request(pytest_args, shard_spec, plan_path)], RunOptions.read(values))
 
 
-def run(requests: Sequence[Request], options: RunOptions) -> NoReturn:
-    """Each request is a job. Several get a run folder each, and one report."""
+def run(requests: Sequence[Request], options: RunOptions, standing: Sequence[Failure] = ()) -> NoReturn:
+    """Each request is a job. Several get a run folder each, and one report.
+
+    ``standing`` are failures of an earlier run that these jobs do not try again. The report keeps them.
+    """
     # What triage will need is read now, so that a mistake in it does not show only after the tests.
     load_config()
     load_quarantine()
@@ -69,22 +73,29 @@ def run(requests: Sequence[Request], options: RunOptions) -> NoReturn:
         for number, request in enumerate(requests, 1):
             entry, path = _entry(request, options, ci), out
             if len(requests) > 1:
-                entry, path = (
-                    msgspec.structs.replace(entry, name=f"{entry.name} #{number}"),
-                    out / str(number),
-                )
+                entry = msgspec.structs.replace(entry, name=f"{entry.name} #{number}")
+                path = out / str(number)
             advice = Advice(history, entry.config or entry.name, run_file)
             try:
                 _run_job(RunFolder(path, run_file, entry, request.shard), request, options, advice)
             except NotARun:
                 _hand_to_pytest(request)
-        with judge([out], options.history, own_shard=True) as report:
+        with judge([out], options.history, own_shard=True) as judged:
+            report = _with_failures(judged, standing)
             (out / REPORT).write_text(render(report, "html"), "utf-8", "replace")
             if options.output_format == "text":
                 click.echo(terminal.render(report, page=out / REPORT), nl=False, color=True)
             else:
                 show(report, options.output_format)
     raise SystemExit(report.status.exit_code)
+
+
+def _with_failures(report: Report, failures: Sequence[Failure]) -> Report:
+    return msgspec.structs.replace(
+        report,
+        status=worst_status([report.status, *(failure.status for failure in failures)]),
+        groups=(*report.groups, *(Group((failure,)) for failure in failures)),
+    )
 
 
 def _open(location: str | None) -> History:

@@ -60,6 +60,7 @@ class Census:
         self._named = selection.tests
         self._ordering = ordering
         self._deselected: list[str] = []
+        self._nightly: list[str] = []
         self._some_unnamed = False
         self._places: list[Place] = []
         self._complete = False
@@ -81,6 +82,7 @@ class Census:
             return
         if all(isinstance(item, pytest.Item) for item in items):
             self._deselected += map(name_of, items)
+            self._nightly += map(name_of, filter(_needs_nightly_tier, items))
         else:  # pytest-testmon says only how many.
             self._some_unnamed = True
 
@@ -114,8 +116,16 @@ class Census:
             self._ordering.positions(session.items),
             self._named or _scope(session, self._places),
             tuple(dict.fromkeys(self._deselected)),
+            tuple(self._nightly),
         )
         self._emit(collected)
+
+
+def _needs_nightly_tier(item: pytest.Item) -> bool:
+    """A project that does not use our tiers may have a marker of that name too."""
+    config = item.config
+    has_tiers = config.pluginmanager.has_plugin("qtest.plugin.backends")
+    return has_tiers and config.option.qtest_tier != "nightly" and bool(item.get_closest_marker("nightly"))
 
 
 def _is_left_out(path: Path, config: pytest.Config) -> bool:

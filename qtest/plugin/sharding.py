@@ -97,7 +97,6 @@ def pytest_testnodedown(node: Any) -> None:
 
 def pytest_sessionfinish(session: pytest.Session) -> None:
     """An empty shard passes. An empty selection does not."""
-    if session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and session.config.stash.get(
-        _SAW_TESTS, False
-    ):
+    saw_tests = session.config.stash.get(_SAW_TESTS, False)
+    if saw_tests and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
         session.exitstatus = pytest.ExitCode.OK

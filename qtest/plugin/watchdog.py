@@ -60,10 +60,8 @@ class Watchdog:
     def _share_output(self) -> None:
         """pytest captures into nameless files. With a hold on them, the supervisor can read them later."""
         self._output_shared = True
-        with (
-            suppress(Exception),
-            socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as link,
-        ):  # Tests may ban sockets.
+        # Tests may ban sockets.
+        with suppress(Exception), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as link:
             link.setblocking(False)
             link.connect(self._instructions.output_socket)
             socket.send_fds(link, [self._process.encode()], [1, 2])

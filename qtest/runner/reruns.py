@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from qtest.protocol.instructions import Selection
 from qtest.protocol.words import resupplied
 from qtest.runner.arguments import Arguments, is_suite_option
@@ -14,7 +16,19 @@ from qtest.runner.request import Request
 from qtest.runner.session.sessions import default_hash_seed
 from qtest.triage.errors import InputError
 from qtest.triage.model.ids import file_of, reproduce
-from qtest.triage.model.report import Failure
+from qtest.triage.model.report import Failure, Verdict
+
+
+def not_repeated(blocking: Sequence[Failure]) -> list[Failure]:
+    """The failures of whole jobs. An early end is none: the tests that it left missing make up for it."""
+    cut_short = {
+        each.job.name for each in blocking if each.test in each.job.results.expected and not each.tries
+    }
+    return [
+        replace(each, reason=f"no single test repeats it, so it stands as before: {each.reason}")
+        for each in blocking
+        if not each.test and not (each.verdict is Verdict.UNKNOWN and each.job.name in cut_short)
+    ]
 
 
 def requests(failures: Sequence[Failure], words: Sequence[str], source: Path) -> Iterator[Request]:

@@ -66,9 +66,8 @@ class RunFolder:
         ledger = self.journal.ledger
         results = ledger.results
         write_junit(self.path / JUNIT, self._job.name, results, ledger.subtests)
-        owed = results.expected.difference(results.passed, results.tries)
         failed = (
-            owed
+            results.unreported()
             or results.gaps
             or results.errors
             or results.polluters

@@ -146,7 +146,7 @@ def test_a_bad_configuration_is_refused_by_name(github, bot, text, message):
         (["--pr", "7"], {"GITHUB_TOKEN": "two\nlines"}, "characters that no token has"),
         (["--pr", "7"], {"GITHUB_REPOSITORY": "quant"}, "not like OWNER/NAME"),
         (["--pr", "7"], {"GITHUB_API_URL": "127.0.0.1/api"}, "is not like https://"),
-        ([], {"GITHUB_EVENT_PATH": __file__}, "not an event"),
+        ([], {"GITHUB_EVENT_PATH": __file__}, "test_command.py: not valid JSON"),
     ],
 )
 def test_wrong_usage_gets_a_message(bot, monkeypatch, target, environment, message):

@@ -108,7 +108,7 @@ def test_plan_is_read_back(tmp_path):
         (b'{"schema": 2, "groups": 1}', "has schema 2"),
         (b'{"schema": 1, "shards": [["a"], ["a"]]}', "a is planned 2 times"),
         (b'{"schema": 1, "shards": []}', "shards"),
-        (b'{"schema": 1, "shards": [["a"', "truncated"),
+        (b'{"schema": 1, "shards": [["a"', "line 1 column 30"),
     ],
 )
 def test_unusable_plan(file, content, message):

@@ -45,6 +45,23 @@ def test_shards_of_a_rerun_divide_the_failures(project):
     assert sorted(ran[0] + ran[1]) == ["a", "b", "c"]
 
 
+def test_a_failure_of_the_whole_job_stands_in_every_shard(project):
+    project.write("def test_a(): pass", "test_it.py")
+    cases = '<testcase classname="test_it" name="test_a"><failure/></testcase><error message="coverage"/>'
+    (project.root / "red.xml").write_text(f'<testsuite name="pytest">{cases}</testsuite>')
+    shards = [project.qtest("rerun", "red.xml", f"--shard={index}/2", "--format=json") for index in (1, 2)]
+    assert [done.returncode for done in shards] == [1, 1]
+    (ran,) = [Judged(done) for done in shards if done.stdout]
+    assert (ran.report["status"], ran.passed, ran.failures[None]["headline"]) == ("fail", 1, "coverage")
+
+
+def test_the_tests_that_an_early_stop_left_make_up_for_it(project):
+    project.write("def test_a(): assert nth_time('a') > 1" + passing(1))
+    first = project.run("-x")
+    assert first.verdicts == {"test_a": "new", "test_ok_0": "missing", None: "unknown"}
+    assert project.qtest("rerun", first.folder).returncode == 0
+
+
 def test_suites_of_another_installation_are_found_in_this_one(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     there = Command("0", ("--rootdir=/host/qtest", "-pno:cacheprovider", "--qtest-seed=7"), "/host/qtest")

@@ -50,3 +50,9 @@ def test_no_path_runs_the_projects_tests_under_its_own_names(project):
         project.write("X = 1", name)
     run = project.run(paths=())
     assert (run.code, run.passed, run.results.scope) == (0, 1, set())
+
+
+def test_the_report_says_which_tests_wait_for_the_nightly_tier(project):
+    project.write("import qtest\n@pytest.mark.nightly\ndef test_slow(): pass" + passing(2))
+    done = project.qtest("run", "--qtest-seed=0", "-k", "not ok_1")
+    assert done.stdout.endswith("; 1 test not selected, 1 test left to the nightly tier\n")

@@ -257,6 +257,72 @@ def test_a_change_cannot_excuse_itself(tmp_path, name, content):
     assert exit_code("untouched", base="not fetched") == 0
 
 
+def test_a_change_cannot_hide_a_failure_by_a_log_rule(tmp_path):
+    base = write_folder(tmp_path / "c1", FAILING)
+    write("qtest.toml", "[[rules]]\nname = 'quiet'\ntext = ['Bad type']\nrole = 'ignore'")
+
+    def exit_code(name, changed):
+        folder = write_folder(
+            tmp_path / name, FAILING, {"log": "a.log"}, pull_request=1, base="c1", changed_files=changed
+        )
+        write(folder / "a.log", PYTEST_LOG + "a.py:3: error: Bad type  [misc]\n")
+        return triage(folder, "--history", "h")[0]
+
+    qtest("record", base, "--history", "h")
+    assert (exit_code("merged", ["a.py"]), exit_code("own", ["qtest.toml"])) == (0, 1)
+
+
+@pytest.mark.parametrize(
+    ("errors", "exit_code"),
+    [
+        (["make: *** [Makefile:4: test] Error 1"], 0),
+        (["make[1]: *** [Makefile:4: test] Error 1", "make: *** [Makefile:2: all] Error 2"], 0),
+        (["make: *** [Makefile:4: test] Error 3"], 1),
+        (["make: *** [Makefile:4: test] Error 1", "make: *** [Makefile:7: docs] Error 2"], 1),
+    ],
+)
+def test_an_excused_test_accounts_only_for_its_own_error_of_make(tmp_path, errors, exit_code):
+    qtest("record", write_folder(tmp_path / "c1", FAILING), "--history", "h")
+    folder = write_folder(tmp_path / "c2", FAILING, {"log": "a.log"}, pull_request=1, base="c1")
+    write(folder / "a.log", PYTEST_LOG + "\n".join([*errors, "##[error]Process completed with exit code 2."]))
+    assert triage(folder, "--history", "h")[0] == exit_code
+
+
+@pytest.mark.parametrize(("run", "exit_code"), [("7", 1), ("another", 0)])
+def test_a_folder_of_the_same_run_counts_inside_another(tmp_path, run, exit_code):
+    outer = write_folder(tmp_path / "runs", GREEN, {"journal": "journal.jsonl"}, id="7", commit="c")
+    tried = {"event": "tried", "process": "1", "test": "a.py::test_a", "result": {"outcome": "passed"}}
+    lines = [{"event": "opened", "schema": 1}, tried, {"event": "closed"}]
+    write(outer / "journal.jsonl", "\n".join(map(json.dumps, lines)))
+    write_folder(outer / "2", FAILING, id=run, commit="c")
+    assert triage(outer)[0] == exit_code
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("more.xml.gz", gzip.compress(junit(FAILING).encode())), ("more.xml", junit(FAILING).encode("utf-16"))],
+    ids=["gzip", "UTF-16"],
+)
+def test_an_unlisted_report_is_found_however_it_is_stored(tmp_path, name, content):
+    folder = write_folder(tmp_path / "run", GREEN)
+    (folder / name).write_bytes(content)
+    code, report = triage(folder)
+    assert (code, name in report["failures"][0]["headline"]) == (1, True)
+
+
+def test_a_key_that_stands_twice_in_run_json_is_refused(tmp_path):
+    path = write_folder(tmp_path / "run", GREEN) / "run.json"
+    path.write_text(path.read_text().replace('"junit"', '"junit": ["red.xml"], "junit"'))
+    result = qtest("triage", path)
+    assert (result.exit_code, "'junit' stands 2 times" in result.stderr) == (2, True)
+
+
+def test_run_json_may_be_saved_by_powershell(tmp_path):
+    path = write_folder(tmp_path / "run", GREEN) / "run.json"
+    path.write_text(path.read_text(), "utf-16")
+    assert triage(path)[0] == 0
+
+
 def test_triage_imports_nothing_heavy():
     script = "import atexit, json, sys; atexit.register(lambda: print(json.dumps(list(sys.modules))))\n"
     script += "from qtest.cli import main; main()"

@@ -19,7 +19,7 @@ from qtest.triage.config import Config
 from qtest.triage.history import History, open_history
 from qtest.triage.history.baseline import Baseline
 from qtest.triage.incidents.tally import tally
-from qtest.triage.model.report import Report, Status
+from qtest.triage.model.report import Report, Status, worst_status
 from qtest.triage.model.results import Results
 from qtest.triage.model.run import WAITING, Job, Run
 from qtest.triage.wording import listing, short
@@ -83,7 +83,7 @@ def assess(
     ]
     return Report(
         run=run,
-        status=max(statuses, key=list(Status).index, default=Status.PASS),
+        status=worst_status(statuses),
         counts=counts,
         groups=group(failures, configs),
         waiting=tuple(waiting),
@@ -91,15 +91,15 @@ def assess(
         nothing_compared=has_history and not compared,
         changes=comparison.changes,
         not_selected=comparison.not_selected,
+        nightly=comparison.nightly,
         skips=skips,
         notes=tuple(dict.fromkeys(notes)),
     )
 
 
 def _base_notes(run: Run, compared: Sequence[Baseline], history: History) -> Iterator[str]:
-    if run.base and (
-        stand_ins := sorted({short(each.commit or "") for each in compared if not each.is_exact})
-    ):
+    stand_ins = sorted({short(each.commit or "") for each in compared if not each.is_exact})
+    if run.base and stand_ins:
         earlier = f"the nearest earlier trunk run, {listing(stand_ins)}"
         yield f"The base {short(run.base)} has no run; {earlier}, stands in."
     elif not history.runs:

@@ -17,7 +17,7 @@ def missing(job: Job, test: str | None, headline: str, reason: str) -> Failure:
 def _never_reported(config: Tally) -> Iterator[Failure]:
     """Tests that a job had planned or collected, and no job of the config finished."""
     results = config.results
-    owed = results.expected.difference(results.passed, results.tries)
+    owed = results.unreported()
     for attempt in config.latest:
         if attempt.hides_tests:
             earlier = (each.job for each in config.attempts if each.job.name == attempt.job.name)

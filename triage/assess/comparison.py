@@ -1,13 +1,12 @@
 """Accounts for each test of the base: it runs, was left out or removed on purpose, or is missing."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from fnmatch import fnmatchcase
 from functools import cached_property
 
 from qtest.triage.assess.census import is_whole, missing
 from qtest.triage.assess.failures import is_unstable
 from qtest.triage.assess.vanished import FileChanges, after_failure, vanished
-from qtest.triage.config import Config
+from qtest.triage.config import Config, matches
 from qtest.triage.history.baseline import Baseline
 from qtest.triage.history.timeline import Roster
 from qtest.triage.incidents.tally import Tally, executed, expected_failures
@@ -31,7 +30,7 @@ class BaseComparison:
         self._run, self._baselines, self._settings = run, baselines, settings
         self._present = [c for c in configs if any(each.job.conclusion != "skipped" for each in c.attempts)]
         self.failures: list[Failure] = []
-        self.not_selected = 0
+        self.not_selected = self.nightly = 0
         self._added: list[tuple[str, str]] = []
         self._removed: list[tuple[str, str]] = []
         self._skipped: list[tuple[str, str]] = []
@@ -95,6 +94,7 @@ class BaseComparison:
         known = base.ran | base.skipped if base else set()
         left_out = config.left_out(known.union(test for test in results.deselected if "::" in test))
         self.not_selected += len(left_out)
+        self.nightly += len(left_out & results.nightly)
         if not base or not baseline.commit or not self._lists_all_its_tests(config):
             return
         running = executed(results)
@@ -132,7 +132,7 @@ class BaseComparison:
         is_final = not any(each.hides_tests for config in self._present for each in config.latest)
         for name in sorted(self._baselines.keys() - present):
             baseline = self._baselines[name]
-            is_optional = any(fnmatchcase(name, pattern) for pattern in self._settings.optional_configs)
+            is_optional = matches(name, *self._settings.optional_configs)
             if is_optional or not baseline.commit or not (baseline.is_exact or baseline.commit in compared):
                 continue
             self._absent.append(name)

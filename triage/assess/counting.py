@@ -7,9 +7,7 @@ from enum import StrEnum
 from qtest.triage.assess.grouping import backend_of
 from qtest.triage.incidents.tally import Tally
 from qtest.triage.model.report import Counts, Skips
-from qtest.triage.model.results import Outcome
-
-_NOT_RUN = frozenset({Outcome.SKIPPED, Outcome.XFAILED})
+from qtest.triage.model.results import UNRUN
 
 
 class Ending(StrEnum):
@@ -27,7 +25,7 @@ def endings(config: Tally) -> dict[str, Ending]:
     found = {
         test: Ending(tries[-1].outcome)
         for test, tries in config.results.tries.items()
-        if _NOT_RUN.issuperset([attempt.outcome for attempt in tries])
+        if UNRUN.issuperset([attempt.outcome for attempt in tries])
     }
     found |= {each.test: Ending.FLAKY for each in config.incidents if each.test and each.passed_on}
     return found | {each.test: Ending.FAILED for each in config.incidents if each.test and not each.passed_on}

@@ -6,7 +6,7 @@ from qtest.triage.history import History
 from qtest.triage.history.baseline import Baseline
 from qtest.triage.incidents.evidence import Trunk
 from qtest.triage.incidents.signature import all_known, signature
-from qtest.triage.model.results import Outcome, Results, Try, still_fails
+from qtest.triage.model.results import Outcome, Results, Try, ever_failed, still_fails
 from qtest.triage.readers.folder import run_without_jobs
 
 NEW_TEST_TRIES = 5
@@ -45,7 +45,7 @@ def extra_tries(history: History, config: str, run_file: RunFile, results: Resul
     recovered = [
         test
         for test, tries in results.tries.items()
-        if any(each.outcome.failing for each in tries)
+        if ever_failed(tries)
         and not (still_fails(tries) or test in results.polluters or test in results.doubts)
     ]
     trunk = baseline.evidence(recovered, counted=set(recovered))

@@ -1,7 +1,6 @@
 """Puts each incident before the rules, and words the result as a failure of the report."""
 
 from collections.abc import Collection, Iterator, Sequence
-from fnmatch import fnmatchcase
 from itertools import chain
 
 from msgspec.structs import replace
@@ -10,7 +9,7 @@ from qtest.triage.assess.quarantine import Entry, covering
 from qtest.triage.assess.renames import former_selves
 from qtest.triage.assess.verdict import judge
 from qtest.triage.assess.verdict.ruling import Evidence
-from qtest.triage.config import Config
+from qtest.triage.config import Config, matches
 from qtest.triage.history.baseline import Baseline
 from qtest.triage.history.summary import JOB
 from qtest.triage.incidents.evidence import State, Trunk
@@ -71,6 +70,7 @@ def _failure(evidence: Evidence) -> Failure:
     lines = lines_of(error.message or error.detail)
     headline = lines[0] if lines else "Failed without a message"
     finding = next((each for each in incident.findings if each.text.strip() == headline), None)
+    command = reproduce(incident.test, _command(incident.job), incident.polluters) if incident.test else ""
     return Failure(
         job=incident.job,
         test=incident.test,
@@ -86,9 +86,7 @@ def _failure(evidence: Evidence) -> Failure:
         tries=incident.tries,
         error=error,
         finding=finding or next(iter(incident.findings), None) or _line_in_log(incident),
-        reproduce=reproduce(incident.test, _command(incident.job), incident.polluters)
-        if incident.test
-        else "",
+        reproduce=command,
     )
 
 
@@ -103,7 +101,7 @@ def _command(job: Job) -> Sequence[str]:
 
 
 def is_unstable(job: Job, settings: Config) -> bool:
-    return any(job.name == pattern or fnmatchcase(job.name, pattern) for pattern in settings.unstable_jobs)
+    return matches(job.name, *settings.unstable_jobs)
 
 
 def finished(failure: Failure, settings: Config) -> Failure:

@@ -77,7 +77,8 @@ class Owners:
             return None
         import webencodings
 
-        return webencodings.decode(content, "utf-8")[0]
+        text: str = webencodings.decode(content, "utf-8")[0]
+        return text
 
 
 def _named_in_header(source: str) -> list[str]:

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import date
-from fnmatch import fnmatchcase
 from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from qtest.triage.config import find_file, parse_toml
+from qtest.triage.config import find_file, matches, parse_toml
 from qtest.triage.formats.version import refuse_newer
 from qtest.triage.incidents.signature import Signature, signature
 from qtest.triage.incidents.tally import Tally
@@ -32,7 +31,7 @@ class Entry(Struct, frozen=True, forbid_unknown_fields=True):
     """The last day on which the entry holds."""
 
     def applies_to(self, config: str) -> bool:
-        return config == self.config or fnmatchcase(config, self.config)
+        return matches(config, self.config)
 
     @property
     def error(self) -> Signature:

@@ -1,5 +1,6 @@
 """Keeps a change from excusing itself by editing the quarantine file or the configuration."""
 
+from functools import partial
 from pathlib import Path, PurePosixPath
 
 from msgspec.structs import replace
@@ -17,15 +18,9 @@ def _on_base(path: Path, run: Run) -> bytes | None:
 
     Where the change edits the file and git does not have the base, the file counts as empty.
     """
-    if (
-        run.base
-        and git_bytes("cat-file", "-e", "--end-of-options", f"{run.base}^{{commit}}", folder=path.parent)
-        is not None
-    ):
-        return (
-            git_bytes("cat-file", "blob", "--end-of-options", f"{run.base}:./{path.name}", folder=path.parent)
-            or b""
-        )
+    cat_file = partial(git_bytes, "cat-file", folder=path.parent)
+    if run.base and cat_file("-e", "--end-of-options", f"{run.base}^{{commit}}") is not None:
+        return cat_file("blob", "--end-of-options", f"{run.base}:./{path.name}") or b""
     return b"" if any(PurePosixPath(changed).name == path.name for changed in run.changed_files) else None
 
 
@@ -47,11 +42,14 @@ def reviewed_settings(run: Run, config: Config) -> tuple[Run, Config, tuple[Entr
     path = _settings_file(run)
     if path and (content := _on_base(path, run)) is not None:
         base = parse_toml(content, Config, f"{path} on the base")
+        if config.rules != base.rules:
+            notes.append(f"Edits to the log rules of {path.name} do not count until they are merged.")
         config = replace(
             config,
             unstable_jobs=tuple(each for each in config.unstable_jobs if each in base.unstable_jobs),
             optional_configs=tuple(each for each in config.optional_configs if each in base.optional_configs),
             block_removed_tests=config.block_removed_tests or base.block_removed_tests,
+            rules=base.rules,
         )
     return replace(run, notes=(*run.notes, *notes)), config, entries
 

@@ -94,6 +94,8 @@ class Collected(Record, frozen=True):
     """Of each test among the cases of its function, by which it is found again if its id is random."""
     scope: tuple[str, ...] = ()
     deselected: tuple[str, ...] = ()
+    nightly: tuple[str, ...] = ()
+    """Those of the deselected that run only in the nightly tier."""
 
 
 class Started(Record, frozen=True):

@@ -1,15 +1,13 @@
 """The plan file: which tests each shard runs, frozen once for all hosts."""
 
-import codecs
 from collections import Counter
 from pathlib import Path
 from typing import Annotated
 
-import msgspec
 from msgspec import Meta, Struct
 
 from qtest.triage.errors import InputError
-from qtest.triage.formats.version import UNREADABLE, check_schema
+from qtest.triage.formats.documents import converted, read_fields, write_document
 
 SCHEMA = 1
 MAX_SHARDS = 10_000
@@ -26,22 +24,12 @@ class Plan(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def write_plan(path: Path, plan: Plan) -> None:
-    """Replace the file in one step, so that no host finds half a plan."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f"{path.name}.tmp")
-    draft.write_bytes(msgspec.json.format(msgspec.json.encode(plan), indent=1) + b"\n")
-    draft.replace(path)
+    write_document(path, plan, indent=1)
 
 
 def read_plan(path: Path) -> Plan:
-    if path.stat().st_size > MAX_BYTES:
-        raise InputError(f"{path}: larger than the limit of {MAX_BYTES >> 20} MiB")
-    content = path.read_bytes().removeprefix(codecs.BOM_UTF8)
-    try:
-        check_schema(path, content, SCHEMA)
-        plan = msgspec.json.decode(content, type=Plan)
-    except UNREADABLE as error:
-        raise InputError(f"{path}: not a qtest plan in UTF-8: {error}") from error
+    plan = converted(path, read_fields(path, SCHEMA, MAX_BYTES), Plan)
     for test, times in Counter(test for shard in plan.shards for test in shard).most_common(1):
         if times > 1:
             raise InputError(f"{path}: {test} is planned {times} times")

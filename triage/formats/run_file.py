@@ -1,17 +1,15 @@
 """``run.json``: what a run tested, and where the files of its jobs lie."""
 
-import codecs
 import re
 from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Literal
 
-import msgspec
 from msgspec import Meta, Struct, field
 
 from qtest.triage.errors import InputError
-from qtest.triage.formats.version import check_schema
+from qtest.triage.formats.documents import converted, read_fields, write_document
 from qtest.triage.text import clean
 
 RUN_FILE = "run.json"
@@ -76,28 +74,16 @@ class RunFile(Struct, frozen=True, omit_defaults=True):
 
 
 def write_run_file(folder: Path, run_file: RunFile) -> None:
-    """Replace ``run.json`` in one step, so that a reader never finds half of it."""
-    draft = folder / f"{RUN_FILE}.tmp"
-    draft.write_bytes(msgspec.json.format(msgspec.json.encode(run_file)) + b"\n")
-    draft.replace(folder / RUN_FILE)
+    write_document(folder / RUN_FILE, run_file, indent=2)
 
 
 def read_run_file(folder: Path) -> RunFile:
     path = folder / RUN_FILE
-    if path.stat().st_size > MAX_RUN_FILE_BYTES:
-        raise InputError(f"{path}: larger than the limit of {MAX_RUN_FILE_BYTES >> 20} MiB")
-    content = path.read_bytes().removeprefix(codecs.BOM_UTF8)
-    try:
-        check_schema(path, content, SCHEMA)
-        fields = msgspec.json.decode(content)
-        _refuse_near_misses(path, fields, RunFile)
-        for job in fields["jobs"] if isinstance(fields.get("jobs"), list) else ():
-            _refuse_near_misses(path, job, JobEntry)
-        return msgspec.json.decode(content, type=RunFile, strict=False)
-    except msgspec.ValidationError as error:
-        raise InputError(f"{path}: {error}") from error
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise InputError(f"{path}: not valid JSON in UTF-8: {error}") from error
+    fields = read_fields(path, SCHEMA, MAX_RUN_FILE_BYTES)
+    _refuse_near_misses(path, fields, RunFile)
+    for job in fields["jobs"] if isinstance(fields.get("jobs"), list) else ():
+        _refuse_near_misses(path, job, JobEntry)
+    return converted(path, fields, RunFile)
 
 
 def _refuse_near_misses(path: Path, fields: object, kind: type[Struct]) -> None:

@@ -10,7 +10,7 @@ from qtest.triage.github.errors import ApiError
 from qtest.triage.github.models import Pull, WorkflowRun
 from qtest.triage.github.publishing.signals import publish_annotations, publish_status, published_status
 from qtest.triage.github.visit import Visit, Visitor
-from qtest.triage.model.report import Status
+from qtest.triage.model.report import Status, worst_status
 from qtest.triage.text import clean
 from qtest.triage.wording import short
 
@@ -137,7 +137,8 @@ class Bot:
         visits = [self._visitor.visit(change, is_alone=len(changes) == 1) for change in changes]
         judged = [(visit.report, visit.comment_url) for visit in visits if visit.report]
         if judged and not any(visit.was_overtaken for visit in visits):
-            report, url = max(judged, key=lambda each: list(Status).index(each[0].status))
+            worst = worst_status(report.status for report, _ in judged)
+            report, url = next((report, url) for report, url in judged if report.status is worst)
             if self._settings.status:
                 publish_status(self._api, report, self._settings.check_name, url)
             if self._settings.annotations:

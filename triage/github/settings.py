@@ -1,10 +1,10 @@
 """The ``[bot]`` table of ``qtest.toml``."""
 
-from collections.abc import Iterable
-from fnmatch import fnmatchcase
 from typing import Annotated
 
 from msgspec import Meta, Struct
+
+from qtest.triage.config import matches
 
 Name = Annotated[str, Meta(min_length=1)]
 
@@ -24,14 +24,10 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     """Glob patterns of job names, each with the config that those jobs are shards of."""
 
     def ignores(self, check: str) -> bool:
-        return _matches(check, self.ignore_checks)
+        return matches(check, *self.ignore_checks)
 
     def wants_artifact(self, name: str) -> bool:
-        return _matches(name, self.artifacts)
+        return matches(name, *self.artifacts)
 
     def config_of(self, job: str) -> str | None:
-        return next((config for pattern, config in self.configs.items() if _matches(job, [pattern])), None)
-
-
-def _matches(name: str, patterns: Iterable[str]) -> bool:
-    return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)
+        return next((config for pattern, config in self.configs.items() if matches(job, pattern)), None)

@@ -94,6 +94,4 @@ class Attempt:
         results = self.results
         if results.errors or results.polluters or results.held_back or results.doubts or results.unreplayed:
             return True
-        return any(map(still_fails, results.tries.values())) or any(
-            t not in results for t in results.expected
-        )
+        return any(map(still_fails, results.tries.values())) or bool(results.unreported())

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from qtest.triage.incidents.attempt import Attempt
 from qtest.triage.incidents.incident import Incident
 from qtest.triage.model.ids import is_module
-from qtest.triage.model.results import Outcome, Results, Try, still_fails
+from qtest.triage.model.results import Outcome, Results, Try, ever_failed, still_fails
 from qtest.triage.wording import listing
 
 SILENT = ("skipped", "neutral")
@@ -22,7 +22,7 @@ def incidents_of(attempts: Sequence[Attempt]) -> list[Incident]:
         test: None
         for attempt in attempts
         for test, tries in attempt.results.tries.items()
-        if any(each.outcome.failing for each in tries)
+        if ever_failed(tries)
     }
     return [*(_follow_test(test, attempts) for test in failed), *_follow_own_failures(attempts)]
 
@@ -36,7 +36,7 @@ def _follow_test(test: str, attempts: Sequence[Attempt]) -> Incident:
         if not tries:
             continue
         is_open = bool(failed_in and (not incident.passed_on or incident.doubt or incident.unreplayed))
-        if any(each.outcome.failing for each in tries):
+        if ever_failed(tries):
             failed_in = attempt
             recovered = not still_fails(tries) and any(t.outcome.failing and not t.extra for t in tries)
             incident = replace(

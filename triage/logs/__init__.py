@@ -1,6 +1,6 @@
 """Finds the line of a CI log that explains its failure, and the failed tests that it names.
 
-One streaming pass gathers evidence (``reading``, ``scanner``, ``evidence``, ``failed_tests``).
+One streaming pass gathers evidence (``reading``, ``scanner``, ``steps``, ``failed_tests``).
 ``infra``, ``scoring`` and ``ranking`` then judge it without touching the file again.
 """
 
@@ -8,7 +8,6 @@ from functools import lru_cache
 from pathlib import Path
 
 from qtest.triage.config import Config
-from qtest.triage.logs.evidence import Timeline
 from qtest.triage.logs.excerpts import counted_by_line_feeds
 from qtest.triage.logs.failed_tests import TEXTS, FailedTests
 from qtest.triage.logs.passing import without_usual
@@ -16,6 +15,7 @@ from qtest.triage.logs.ranking import rank
 from qtest.triage.logs.reading import Literals, Log
 from qtest.triage.logs.rules import UserRule, user_rules
 from qtest.triage.logs.scanner import Scanner
+from qtest.triage.logs.steps import StepFollower
 from qtest.triage.model.findings import Explanation
 
 _DEFAULTS = Config()
@@ -26,14 +26,14 @@ def explain(
 ) -> Explanation:
     """Read one log, plain or gzip. ``passing`` is a passing log of that job, ``step`` the failed step."""
     scanner, literals = _prepared(user_rules(config.rules))
-    timeline, tests = Timeline(scanner), FailedTests()
+    steps, tests = StepFollower(scanner), FailedTests()
     log = Log(path)
     for window in log.windows():
         for line, found in window.lines_with(literals):
-            timeline.read(line, found)
+            steps.read(line, found)
             tests.read(line, found)
         tests.read_passes(window)
-    hits, ledger = timeline.finish(window.last_line(), step), tests.finish()
+    hits, ledger = steps.finish(window.last_line(), step), tests.finish()
     if passing:
         hits = without_usual(hits, passing)
     best, others = rank(hits, ledger)

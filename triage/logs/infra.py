@@ -4,7 +4,7 @@ import re
 from itertools import pairwise
 
 from qtest.triage.logs import progress
-from qtest.triage.logs.evidence import Hit
+from qtest.triage.logs.hits import Hit
 from qtest.triage.logs.rules import Rank
 from qtest.triage.model.findings import Cause
 

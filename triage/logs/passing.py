@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from qtest.triage.errors import InputError
-from qtest.triage.logs.evidence import Hit
+from qtest.triage.logs.hits import Hit
 from qtest.triage.logs.reading import Literals, Log
 
 _VOLATILE = re.compile(r"\b[0-9a-f]{7,}\b|0x[0-9a-f]+|[1-9]\d*|\ufffd|…")

@@ -6,9 +6,9 @@ from itertools import pairwise
 from msgspec.structs import replace
 
 from qtest.triage.logs import infra, progress
-from qtest.triage.logs.evidence import Hit, Step
 from qtest.triage.logs.excerpts import finding_at
 from qtest.triage.logs.failed_tests.ledger import Ledger
+from qtest.triage.logs.hits import Hit, Step
 from qtest.triage.logs.rules import Rank
 from qtest.triage.logs.scoring import best_of
 from qtest.triage.logs.statuses import beyond_the_tests

@@ -2,7 +2,7 @@
 
 from math import inf, log2
 
-from qtest.triage.logs.evidence import Hit, Step
+from qtest.triage.logs.hits import Hit, Step
 from qtest.triage.logs.rules import WEIGHTS, Rank
 from qtest.triage.model.findings import Cause
 
@@ -43,22 +43,22 @@ def _closing_totals(hits: list[Hit]) -> dict[Step, Cause]:
 def _score(hit: Hit, totals: dict[Step, Cause]) -> float:
     """A plain error that ends a step does so at once. A failure may be reported long before the exit."""
     lasting = hit.at_least(Rank.FAILURE) or hit.cause is Cause.TEST
-    return (
-        WEIGHTS[hit.rank]
-        - (1.5 if lasting else 4.5) * log2(1 + hit.distance / 8)
-        + _AGREES_WITH_TOTALS * (hit.at_least(Rank.ERROR) and totals.get(hit.step) is hit.cause)
-    )
+    score = WEIGHTS[hit.rank] - (1.5 if lasting else 4.5) * log2(1 + hit.distance / 8)
+    if hit.at_least(Rank.ERROR) and totals.get(hit.step) is hit.cause:
+        score += _AGREES_WITH_TOTALS
+    return score
 
 
 def _step_score(hit: Hit, first_failed: Step | None) -> float:
     step = hit.step
-    return (
-        _PASSED_STEP * step.passed
-        + _CLEANUP_STEP * (step.cleanup and step is not first_failed)
-        + _FIRST_FAILED_STEP * (step is first_failed and hit.rank is not Rank.EXIT)
-        # Steps that are allowed to fail tend to be small chores.
-        + 2 * log2(1 + min(step.length, 500)) * step.failed
-    )
+    score: float = _PASSED_STEP if step.passed else 0
+    if step.cleanup and step is not first_failed:
+        score += _CLEANUP_STEP
+    if step is first_failed and hit.rank is not Rank.EXIT:
+        score += _FIRST_FAILED_STEP
+    if step.failed:  # Steps that are allowed to fail tend to be small chores.
+        score += 2 * log2(1 + min(step.length, 500))
+    return score
 
 
 def _highest(scores: dict[Hit, float]) -> Hit:
@@ -68,7 +68,9 @@ def _highest(scores: dict[Hit, float]) -> Hit:
     for hit in ordered:
         if scores[hit] <= highest:
             break
-        score = scores[hit] + _SURVIVED * hit.survived * (0.5 if hit.at_least(Rank.FAILURE) else 1)
+        score = scores[hit]
+        if hit.survived:
+            score += _SURVIVED / 2 if hit.at_least(Rank.FAILURE) else _SURVIVED
         if score > highest:
             best, highest = hit, score
     return best

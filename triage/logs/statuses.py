@@ -2,12 +2,13 @@
 
 import re
 
-from qtest.triage.logs.evidence import Hit
 from qtest.triage.logs.failed_tests.ledger import Ledger
+from qtest.triage.logs.hits import Hit
 from qtest.triage.logs.rules import Rank
 from qtest.triage.model.findings import Cause
 
 _STATUS = re.compile(r"(?:code|status|with) (\d+)\b")
+_RECIPE_STATUS = re.compile(r"^\w*make(?:\[\d+\])?: \*\*\* \[.*\] Error (\d+)$")
 _BY_SIGNAL = frozenset({124, 132, 134, 136, 137, 139, 143})
 
 
@@ -17,11 +18,12 @@ def beyond_the_tests(best: Hit, hits: list[Hit], ledger: Ledger) -> list[Hit]:
         hit.cause in (Cause.CRASH, Cause.TIMEOUT) for hit in own
     ):
         return []
-    environments = [hit for hit in own if hit.rule.exits == "environment"]
-    if 0 < ledger.failed_sessions < len(environments):
-        return environments[-1:]
+    for rule in dict.fromkeys(hit.rule for hit in own if hit.rule.exits == "part"):
+        parts = [hit for hit in own if hit.rule is rule]
+        if 0 < ledger.failed_sessions < len(parts):
+            return parts[-1:]
     for position, hit in enumerate(own):
-        status = _STATUS.search(hit.line.text) if hit.rank is Rank.EXIT else None
+        status = (_STATUS if hit.rank is Rank.EXIT else _RECIPE_STATUS).search(hit.line.text)
         if status and not _is_usual(int(status[1]), own[:position], ledger):
             return [hit]
     return []

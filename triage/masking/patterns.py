@@ -33,22 +33,8 @@ _PASSWORD = "password|passwd|passphrase|(?<=_)pass|(?<=_)pwd"
 _KEY_KINDS = ("api", "access", "account", "auth", "deploy", "encryption", "private", "secret", "signing")
 _KEY = f"(?:{'|'.join(_KEY_KINDS)})[_-]?key"
 # A language model's tokens are no secrets, and may be all that tells two errors apart.
-_MODEL_TOKENS = (
-    "pad",
-    "eos",
-    "bos",
-    "unk",
-    "sep",
-    "cls",
-    "mask",
-    "max",
-    "next",
-    "stop",
-    "start",
-    "end",
-    "new",
-)
-_TOKEN = "token" + "".join(rf"(?<!\b{kind}_token)(?<!_{kind}_token)" for kind in _MODEL_TOKENS)
+_MODEL_TOKENS = "pad eos bos unk sep cls mask max next stop start end new"
+_TOKEN = "token" + "".join(rf"(?<!\b{kind}_token)(?<!_{kind}_token)" for kind in _MODEL_TOKENS.split())
 _CREDENTIALS = f"{_PASSWORD}|secret|credentials?|{_KEY}"
 NAMES = f"{_CREDENTIALS}|{_TOKEN}"
 """How the names of secrets end. Letter case does not count."""

@@ -1,5 +1,6 @@
 """What triage concluded. Every output format is a rendering of ``Report``."""
 
+from collections.abc import Iterable
 from enum import StrEnum
 
 from msgspec import Struct
@@ -23,6 +24,8 @@ class Verdict(StrEnum):
 
 
 class Status(StrEnum):
+    """From best to worst."""
+
     PASS = "pass"
     RERUN = "rerun"
     FAIL = "fail"
@@ -30,6 +33,10 @@ class Status(StrEnum):
     @property
     def exit_code(self) -> int:
         return {Status.PASS: 0, Status.FAIL: 1, Status.RERUN: 3}[self]
+
+
+def worst_status(statuses: Iterable[Status]) -> Status:
+    return max(statuses, key=list(Status).index, default=Status.PASS)
 
 
 class Counts(Struct, frozen=True):
@@ -145,6 +152,8 @@ class Report(Struct, frozen=True):
     changes: Changes = Changes()
     not_selected: int = 0
     """Tests that the user left out on purpose. They are not in ``counts``."""
+    nightly: int = 0
+    """How many of those run only in the nightly tier."""
     skips: tuple[Skips, ...] = ()
     notes: tuple[str, ...] = ()
     """Sentences for the reader: no base found, leaked state, stale quarantine entries."""

@@ -1,6 +1,6 @@
 """What one job reported: its tests, and each try of a test."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from enum import StrEnum
 
 from msgspec import Struct
@@ -19,6 +19,10 @@ class Outcome(StrEnum):
     @property
     def failing(self) -> bool:
         return self in ("failed", "crashed", "timed_out")
+
+
+UNRUN = frozenset({Outcome.SKIPPED, Outcome.XFAILED})
+"""The outcomes that show nothing to work or to be broken."""
 
 
 class Error(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -43,6 +47,10 @@ class Try(Struct, frozen=True, omit_defaults=True, gc=False):
     output: str = ""
     extra: bool = False
     """It came after a pass, to measure how often the test fails."""
+
+
+def ever_failed(tries: Iterable[Try]) -> bool:
+    return any(attempt.outcome.failing for attempt in tries)
 
 
 def still_fails(tries: Sequence[Try]) -> bool:
@@ -111,6 +119,8 @@ class Results(Struct):
     """The folders, files and ids that the user asked for. Empty if that is the whole project."""
     deselected: set[str] = set()
     """The folders, files and ids within the scope that the user left out on purpose."""
+    nightly: set[str] = set()
+    """The ids among those that run only in the nightly tier."""
     repeats: int = 0
     """With ``--repeat``: how often each test was to run. No failure is excused then."""
     environment: dict[str, str] = {}
@@ -136,6 +146,10 @@ class Results(Struct):
         if test in self.passed:
             return [Try(Outcome.PASSED, self.passed[test])]
         return self.tries.get(test, [])
+
+    def unreported(self) -> set[str]:
+        """The tests that it owed and has no try of."""
+        return self.expected.difference(self.passed, self.tries)
 
     def absorb(self, other: "Results", *, as_retries: bool) -> None:
         """Add all that ``other`` reported.
@@ -167,6 +181,7 @@ class Results(Struct):
         self.held_back |= other.held_back
         self.scope |= other.scope
         self.deselected |= other.deselected
+        self.nightly |= other.nightly
         self.repeats = self.repeats or other.repeats
         self.environment = self.environment or other.environment
         self.seeds = other.seeds | self.seeds

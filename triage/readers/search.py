@@ -4,14 +4,16 @@ import os
 import re
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from qtest.triage.errors import InputError
-from qtest.triage.formats.run_file import RUN_FILE
+from qtest.triage.files import start_of
+from qtest.triage.formats.run_file import RUN_FILE, read_run_file
 from qtest.triage.text import clean_id
 
+REPORT_ENDINGS = (".xml", ".xml.gz")
 MAX_ARCHIVE_NESTING = 3
 MAX_FOLDER_NESTING = 100
 
@@ -54,6 +56,8 @@ class Found:
     def _add_folder(self, folder: Path, name: str, depth: int, archives: int) -> None:
         if (folder / RUN_FILE).is_file():
             self.run_folders[name] = folder
+            for inner in _further_parts(folder):
+                self.add(inner, f"{name}/{inner.name}", depth + 1, archives)
             return
         if depth > MAX_FOLDER_NESTING:
             raise InputError(f"{name}: nested deeper than the limit of {MAX_FOLDER_NESTING} folders")
@@ -100,8 +104,24 @@ class Found:
 
 
 def _start_of(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.read(1024)
+    """Nothing of a damaged gzip file, which its name then has to speak for."""
+    with suppress(InputError):
+        return start_of(path, 1024)
+    return b""
+
+
+def _further_parts(run_folder: Path) -> list[Path]:
+    """The folders in it that hold more of the same run, as after ``--out runs`` and ``--out runs/2``."""
+    inner = [path.parent for path in sorted(run_folder.glob(f"*/{RUN_FILE}"))]
+    return [folder for folder in inner if _run_in(folder) == _run_in(run_folder)]
+
+
+def _run_in(folder: Path) -> tuple[str, str] | None:
+    """Its id and commit, or ``None`` if that cannot be told."""
+    with suppress(InputError, OSError):
+        run_file = read_run_file(folder)
+        return str(run_file.id), run_file.commit
+    return None
 
 
 def _is_clutter(path: Path) -> bool:
@@ -120,7 +140,7 @@ def junit_files(place: Path) -> Iterator[Path]:
     walk = os.walk(place) if place.is_dir() else [(str(place.parent), [], [place.name])]
     for folder, subfolders, names in walk:
         subfolders[:] = sorted(name for name in subfolders if name not in _NEVER_INPUT)
-        for path in (Path(folder, name) for name in sorted(names) if name.lower().endswith(".xml")):
+        for path in (Path(folder, name) for name in sorted(names) if name.lower().endswith(REPORT_ENDINGS)):
             if path.is_file() and _JUNIT.match(_start_of(path)):
                 yield path
 

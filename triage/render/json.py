@@ -17,6 +17,7 @@ _SUSPECTS = 50
 
 def _failure(failure: Failure, group: int) -> dict[str, Any]:
     job = failure.job
+    last_good, first_bad = failure.began or (None, None)
     return {
         "job": job.name,
         "test": failure.test,
@@ -36,8 +37,8 @@ def _failure(failure: Failure, group: int) -> dict[str, Any]:
         "reproduce": failure.reproduce,
         "numbers": to_builtins(failure.numbers),
         "owners": failure.owners,
-        "last_good": failure.began[0] or None if failure.began else None,
-        "first_bad": failure.began[1] if failure.began else None,
+        "last_good": last_good or None,
+        "first_bad": first_bad,
         "suspects": to_builtins(failure.suspects[:_SUSPECTS]),
         "group": group,
     }

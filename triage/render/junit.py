@@ -79,7 +79,7 @@ def _cases(results: Results, subtests: Subtests) -> Iterator[_Case]:
         elif test in results.tries:
             _add_tries(case, tries, order_dependent=test in results.polluters)
         yield case
-    for test in sorted(results.expected.difference(results.passed, results.tries)):
+    for test in sorted(results.unreported()):
         yield _error_case(test, Error("Missing: the test never reported a result"))
     problems = [*results.errors, *(Error(f"Incomplete: {gap}") for gap in results.gaps)]
     for number, error in enumerate(problems, 1):

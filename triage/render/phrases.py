@@ -57,7 +57,8 @@ def caveats(report: Report) -> Iterator[str]:
     tests = {
         "removed": len(report.changes.removed),
         "newly skipped": len(report.changes.newly_skipped),
-        "not selected": report.not_selected,
+        "not selected": report.not_selected - report.nightly,
+        "left to the nightly tier": report.nightly,
         "fixed": len(report.changes.fixed),
     }
     yield from (f"{count(number, 'test')} {kind}" for kind, number in tests.items() if number)

@@ -9,12 +9,11 @@ from qtest.runner.session.budget import Budget
 from qtest.runner.session.job import RunningJob
 from qtest.triage.formats import events
 from qtest.triage.model.ids import bare_name, file_of
-from qtest.triage.model.results import Outcome, Try
+from qtest.triage.model.results import UNRUN, Outcome, Try
 
 ATTEMPTS = 3
 """A prerequisite may flake again."""
 _DEPENDS = re.compile(r" depends on (\S+)")
-_UNRUN = (Outcome.SKIPPED, Outcome.XFAILED)
 
 
 class Prerequisites:
@@ -50,7 +49,7 @@ class Prerequisites:
         is_divided = job.results.shard or job.results.scope or job.results.deselected or processes > 1
         for test, tries in job.results.tries.items():
             last = tries[-1]
-            if last.outcome not in _UNRUN or "::" not in test:
+            if last.outcome not in UNRUN or "::" not in test:
                 continue
             named = {flake for flake, name in flaky.items() if name in last.reason and flake != test}
             flakes = named | later_in_file.get(test, set())

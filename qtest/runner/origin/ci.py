@@ -1,11 +1,12 @@
 """What the CI system's environment says about this job."""
 
-import json
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+
+from qtest.triage.errors import InputError
+from qtest.triage.github.event import Event, Pull, read_event
 
 UNNUMBERED = 0
 """The ``pull_request`` of a change that has no number. Anything but ``None`` keeps it out of the history."""
@@ -71,13 +72,12 @@ class _Variables:
 def _github(environment: Mapping[str, str]) -> CiJob:
     github = _Variables(environment, "GITHUB_")
     event, trigger, ref = _event(github.text("EVENT_PATH")), github.text("EVENT_NAME"), github.text("REF")
-    request = event.get("pull_request") or {}
-    default_branch = (event.get("repository") or {}).get("default_branch", "")
+    request = event.pull_request or Pull()
     # A schedule runs on the default branch only, and its event may not name that branch.
-    is_trunk = trigger == "schedule" or (trigger == "push" and ref == f"refs/heads/{default_branch}")
+    is_trunk = trigger == "schedule" or (trigger == "push" and ref == f"refs/heads/{event.default_branch}")
     in_ref = re.fullmatch(r"refs/pull/(\d+)/\w+", ref)
-    number = request.get("number") or (int(in_ref[1]) if in_ref else UNNUMBERED)
-    queued_for = (event.get("merge_group") or {}).get("base_ref", "").removeprefix("refs/heads/")
+    number = request.number or (int(in_ref[1]) if in_ref else UNNUMBERED)
+    queued_for = event.merge_group.base_ref.removeprefix("refs/heads/") if event.merge_group else ""
     return CiJob(
         run_id=github.text("RUN_ID"),
         attempt=github.number("RUN_ATTEMPT") or 1,
@@ -85,19 +85,18 @@ def _github(environment: Mapping[str, str]) -> CiJob:
         branch=github.text("HEAD_REF", "REF_NAME"),
         pull_request=None if is_trunk else number,
         is_trunk=is_trunk,
-        trunk_branch=github.text("BASE_REF") or queued_for or default_branch,
+        trunk_branch=github.text("BASE_REF") or queued_for or event.default_branch,
         commit=github.text("SHA"),
-        head=(request.get("head") or {}).get("sha", ""),
+        head=request.head.sha,
     )
 
 
-def _event(path: str) -> dict[str, Any]:
+def _event(path: str) -> Event:
     """A container may have the variable without the file. A push then counts as a change."""
     try:
-        event: dict[str, Any] = json.loads(Path(path).read_bytes())
-    except (OSError, ValueError):
-        return {}
-    return event
+        return read_event(Path(path))
+    except (OSError, InputError):
+        return Event()
 
 
 def _gitlab(environment: Mapping[str, str]) -> CiJob:
@@ -132,6 +131,7 @@ def _jenkins(environment: Mapping[str, str]) -> CiJob:
     # Only some sources of branches say which one is the default.
     is_default = jenkins.text("BRANCH_IS_PRIMARY") == "true" or branch in ("main", "master")
     is_trunk = is_default and not number and not jenkins.text("TAG_NAME")
+    target = jenkins.text("CHANGE_TARGET", "ghprbTargetBranch", "GERRIT_BRANCH")
     return CiJob(
         run_id=jenkins.text("BUILD_TAG", "BUILD_NUMBER", "BUILD_ID"),
         job=jenkins.text("STAGE_NAME"),
@@ -139,9 +139,7 @@ def _jenkins(environment: Mapping[str, str]) -> CiJob:
         branch=branch,
         pull_request=None if is_trunk else number or UNNUMBERED,
         is_trunk=is_trunk,
-        trunk_branch=branch
-        if is_trunk
-        else jenkins.text("CHANGE_TARGET", "ghprbTargetBranch", "GERRIT_BRANCH"),
+        trunk_branch=branch if is_trunk else target,
         commit=jenkins.commit("GIT_COMMIT"),
         head=jenkins.commit("ghprbActualCommit"),
     )

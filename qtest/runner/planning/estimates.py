@@ -55,10 +55,8 @@ def estimate(tests: Sequence[str], durations: Samples, setup_costs: Samples) -> 
         if test in known:
             seconds, error = known[test], NOISE / len(durations[test]) ** 0.5
         else:
-            seconds, error = (
-                next((means[each] for each in _families(test) if each in means), overall),
-                SIBLING_ERROR,
-            )
+            seconds = next((means[each] for each in _families(test) if each in means), overall)
+            error = SIBLING_ERROR
         by_file[file_of(test)].append(Estimate(test, seconds, (seconds * error) ** 2))
     measured = {file_of(test) for test in known}
     setups = {file: typical(setup_costs[file]) if setup_costs.get(file) else 0.0 for file in measured}

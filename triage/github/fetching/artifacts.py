@@ -14,15 +14,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from qtest.triage.errors import InputError
-from qtest.triage.files import blocks
+from qtest.triage.files import start_of
 from qtest.triage.formats.run_file import RUN_FILE, inside, read_run_file
 from qtest.triage.github.api import Api
 from qtest.triage.github.errors import ApiError, Damaged, TooLarge
 from qtest.triage.github.models import Artifact
-from qtest.triage.readers.archive import MAX_EXPANDED_BYTES, MAX_MEMBERS, unpack
+from qtest.triage.readers.archive import MAX_MEMBERS, unpack
+from qtest.triage.readers.search import REPORT_ENDINGS
 
 _EXPANSION = 20
-_REPORT_ENDINGS = (".xml", ".xml.gz")
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ def _open(download: Path, folder: Path, budget: int) -> None:
         download.rename(folder / "report.xml")
         return
     members = _members(download)
-    if members and not any(each.filename.lower().endswith((*_REPORT_ENDINGS, RUN_FILE)) for each in members):
+    if members and not any(each.filename.lower().endswith((*REPORT_ENDINGS, RUN_FILE)) for each in members):
         return
     if len(members) > MAX_MEMBERS or sum(each.file_size for each in members) > budget:
         raise TooLarge(f"it expands to more than {budget:,} bytes or {MAX_MEMBERS:,} files")
@@ -105,7 +105,7 @@ def _find_bundles(folder: Path) -> Iterator[Bundle]:
     junit = tuple(
         path
         for path in files
-        if path.name.lower().endswith(_REPORT_ENDINGS)
+        if path.name.lower().endswith(REPORT_ENDINGS)
         and not any(map(path.is_relative_to, run_folders))
         and _starts_like(path, rb"\A[^\w<]*(?=<).*?<test(?:suite|case)")
     )
@@ -114,18 +114,15 @@ def _find_bundles(folder: Path) -> Iterator[Bundle]:
 
 
 def _starts_like(path: Path, pattern: bytes) -> bool:
-    """Without its zero bytes, UTF-16 reads like ASCII."""
-    start = next(blocks(path, 2**16, MAX_EXPANDED_BYTES), b"")
-    return bool(re.search(pattern, start.replace(b"\0", b""), re.DOTALL))
+    return bool(re.search(pattern, start_of(path, 2**16), re.DOTALL))
 
 
 def _run_folder_bundles(folder: Path) -> Iterator[Bundle]:
     run_file = read_run_file(folder)
     for entry in run_file.jobs:
-        junit = [entry.junit] if isinstance(entry.junit, str) else entry.junit or ()
-        if junit or entry.journal:
+        if entry.reports or entry.journal:
             yield Bundle(
-                junit=tuple(inside(folder, name) for name in junit),
+                junit=tuple(inside(folder, name) for name in entry.reports),
                 journal=inside(folder, entry.journal) if entry.journal else None,
                 job=entry.name,
                 config=entry.config,

@@ -4,10 +4,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from qtest.triage.files import blocks
+from qtest.triage.files import start_of
 from qtest.triage.model.run import same_commit
-
-MAX_LOG_BYTES = 512 * 2**20
 
 _START_BYTES = 2**20
 _COMMIT = re.compile(r"(?:HEAD is now at |log -1 --format=.*\n.*?)\b([0-9a-f]{7,64})\b")
@@ -31,7 +29,7 @@ class Checkout:
 
 
 def read_checkout(log: Path) -> Checkout:
-    start = next(blocks(log, _START_BYTES, MAX_LOG_BYTES), b"").decode(errors="replace")
+    start = start_of(log, _START_BYTES).decode(errors="replace")
     pull = _PULL.search(start)
     return Checkout(
         tuple(_COMMIT.findall(start)), tuple(_MERGE.findall(start)), int(pull[1]) if pull else None

@@ -9,10 +9,11 @@ from pathlib import Path
 from qtest.triage.github.api import Api
 from qtest.triage.github.checks.check import Check
 from qtest.triage.github.errors import ApiError, NoAnswer
-from qtest.triage.github.fetching.checkouts import MAX_LOG_BYTES, Checkout, read_checkout
+from qtest.triage.github.fetching.checkouts import Checkout, read_checkout
 from qtest.triage.github.models import WorkflowJob
 from qtest.triage.model.run import FAILED
 
+MAX_LOG_BYTES = 512 * 2**20
 MAX_CANCELLED = 20
 """How many cancelled jobs are asked whether they timed out. One failure can cancel a whole matrix."""
 _LOGS_FOR_CHECKOUT = 2

@@ -15,7 +15,7 @@ from qtest.triage.formats.run_file import JobEntry
 from qtest.triage.github.checks.check import Check, Key, series
 from qtest.triage.github.judging.bases import Base
 from qtest.triage.github.models import WorkflowRun
-from qtest.triage.model.report import Changes, Counts, Failure, Report, Status
+from qtest.triage.model.report import Changes, Counts, Failure, Report, worst_status
 
 # If several events ran one job on a commit, the first of these is the one that counts.
 _EVENTS = ("pull_request", "merge_group", "pull_request_target", "push")
@@ -82,7 +82,7 @@ def add_up(main: Report, other: Report, *, is_repeat: bool) -> Report:
     both = replace(
         main,
         run=replace(main.run, jobs=main.run.jobs + other.run.jobs),
-        status=max(main.status, other.status, key=list(Status).index),
+        status=worst_status([main.status, other.status]),
         groups=(*main.groups, *groups),
         waiting=main.waiting + other.waiting,
         compared_with=main.compared_with or other.compared_with,
@@ -97,6 +97,7 @@ def add_up(main: Report, other: Report, *, is_repeat: bool) -> Report:
             *(tuple(chain(*pair)) for pair in zip(astuple(main.changes), astuple(other.changes), strict=True))
         ),
         not_selected=main.not_selected + other.not_selected,
+        nightly=main.nightly + other.nightly,
         skips=main.skips + other.skips,
     )
 

@@ -9,6 +9,7 @@ from qtest.triage.github.checks.workflows import read_workflow
 from qtest.triage.github.errors import ApiError
 from qtest.triage.github.models import CheckRun
 from qtest.triage.model.ids import bare_name
+from qtest.triage.model.results import ever_failed
 from qtest.triage.model.run import Run
 
 _NAMED_LIKE_A_REPORT = re.compile(r"(?:unit|(?<!la)test)s?\b.*(?:report|result)|\bjunit", re.IGNORECASE)
@@ -19,10 +20,7 @@ _FAILED_COUNT = re.compile(r"(\d[\d,]*)\W{1,4}(?:tests? )?fail", re.IGNORECASE)
 def restating(api: Api, checks: Sequence[Check], run: Run, base: str | None) -> set[Check]:
     """``run`` holds the reports of ``checks``."""
     failed_tests = [
-        bare_name(test)
-        for job in run.jobs
-        for test, tries in job.results.tries.items()
-        if any(each.outcome.failing for each in tries)
+        bare_name(test) for job in run.jobs for test, tries in job.results.tries.items() if ever_failed(tries)
     ]
     reporters = {
         check

@@ -12,6 +12,7 @@ from qtest.triage.github.judging.branch import LOOK_AROUND, Branch
 from qtest.triage.github.models import WorkflowRun
 from qtest.triage.github.settings import Settings
 from qtest.triage.history import History
+from qtest.triage.model.results import ever_failed
 from qtest.triage.model.run import WAITING, Run, same_commit
 from qtest.triage.text import clean_id
 from qtest.triage.wording import short
@@ -203,7 +204,7 @@ class TrunkReader:
             for job in needs.head.jobs
             if job.name in needs.configs
             for test, tries in job.results.tries.items()
-            if any(each.outcome.failing for each in tries)
+            if ever_failed(tries)
             and not any(test in other.results for other in there if other.config == job.config)
         }
         workflows = {check.key.source for check in needs.checks if check.name in moved}

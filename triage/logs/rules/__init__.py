@@ -90,8 +90,8 @@ class Rule(Struct, frozen=True, cache_hash=True, forbid_unknown_fields=True):
     """Something could not be fetched. That is the change's fault unless the network failed just before."""
     needs: Literal["", "remote", "repository", "image", "setup"] = ""
     """For ``infra``: a remote host nearby, a repository or image that exists, or the runner's setup."""
-    exits: Literal["", "one", "environment"] = ""
-    """For a ``summary``: its tool then exits with 1, or it is the status of one environment among several."""
+    exits: Literal["", "one", "part"] = ""
+    """For a ``summary``: its tool then exits with 1, or it prints such a line for each part that failed."""
     examples: tuple[str, ...] = ()
 
     @property

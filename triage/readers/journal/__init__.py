@@ -8,7 +8,7 @@ import msgspec
 from qtest.triage.errors import InputError
 from qtest.triage.formats import events
 from qtest.triage.formats.plan import MAX_SHARDS
-from qtest.triage.formats.version import UNREADABLE, check_schema
+from qtest.triage.formats.version import UNREADABLE, Versioned, refuse_newer
 from qtest.triage.model.results import Results
 from qtest.triage.readers.journal.cleaning import cleaned
 from qtest.triage.readers.journal.ledger import Ledger
@@ -52,7 +52,7 @@ def cut_short(how: str, ledger: Ledger) -> str:
 def _read_header(path: Path, line: bytes) -> events.Opened:
     line = line.removeprefix(codecs.BOM_UTF8)
     try:
-        check_schema(path, line, events.SCHEMA)
+        refuse_newer(path, "schema", msgspec.json.decode(line, type=Versioned).schema, events.SCHEMA)
         header = msgspec.json.decode(line, type=events.Opened)
     except UNREADABLE as error:
         raise InputError(f"{path}: not a qtest journal in UTF-8: line 1: {error}") from error

@@ -65,5 +65,6 @@ def _with_clean_ids(results: Results) -> Results:
         unreplayed=set(map(clean_id, results.unreplayed)),
         scope=set(map(clean_id, results.scope)),
         deselected=set(map(clean_id, results.deselected)),
+        nightly=set(map(clean_id, results.nightly)),
         shard=shard and replace(shard, plan=tuple(tuple(map(clean_id, tests)) for tests in shard.plan)),
     )

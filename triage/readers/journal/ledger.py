@@ -4,11 +4,7 @@ from msgspec.structs import replace
 
 from qtest.triage.formats import events
 from qtest.triage.model.ids import file_of
-from qtest.triage.model.results import Outcome, Results, Shard, Try
-
-
-def _is_skip(attempt: Try) -> bool:
-    return attempt.outcome in (Outcome.SKIPPED, Outcome.XFAILED)
+from qtest.triage.model.results import UNRUN, Outcome, Results, Shard
 
 
 class Ledger:
@@ -71,7 +67,8 @@ class Ledger:
     def _tried(self, event: events.Tried) -> None:
         test, results = event.test, self.results
         self.running.pop(event.process, None)
-        if test in results.tries and not results.repeats and all(map(_is_skip, results.tries[test])):
+        earlier = results.tries.get(test)
+        if earlier and not results.repeats and all(attempt.outcome in UNRUN for attempt in earlier):
             del results.tries[test]  # It has got its turn after all.
             results.held_back.pop(test, None)
         results.add(test, event.result)
@@ -110,6 +107,7 @@ class Ledger:
         results.expected.update(event.tests)
         results.gaps += event.gaps
         results.scope, results.deselected = set(event.scope), set(event.deselected)
+        results.nightly = set(event.nightly)
         if results.shard:
             results.shard = replace(results.shard, digest=event.digest)
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from xml.parsers import expat
 
 from qtest.triage.errors import InputError
-from qtest.triage.model.results import Results
+from qtest.triage.model.results import Results, ever_failed
 from qtest.triage.readers.junit.cases import (
     FAILURE_TAGS,
     OUTPUT_TAGS,
@@ -176,7 +176,7 @@ def read_junit(path: Path) -> Results:
         parser.salvage()
         parser.results.gaps.append(f"cut short or damaged: {cause}")
     results = parser.results
-    failed = results.errors or any(each.outcome.failing for tries in results.tries.values() for each in tries)
+    failed = results.errors or any(map(ever_failed, results.tries.values()))
     if parser.claimed_failures and not failed:
         results.gaps.append("its header counts failures that no test case shows")
     results.gaps = [f"{path.name}: {gap}" for gap in dict.fromkeys(results.gaps)]

@@ -1,5 +1,6 @@
 """How a run of the suites ends: for each engine, what passed and which serious defects are present."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from rich.console import RenderableType
@@ -34,13 +35,12 @@ def _row(engine: Engine) -> Iterator[str | Text]:
 def _serious(engines: Sequence[Engine]) -> Iterator[tuple[str, str, str]]:
     """What all engines share is said once, so that each engine's own defects stand out."""
     named = {engine.name for engine in engines} - {ANY}
-    ids: dict[tuple[str, str], dict[str, None]] = {}
+    ids: dict[tuple[str, str], list[str]] = defaultdict(list)
     for engine in engines:
         for defect in engine.defects:
             if defect.severity in SERIOUS:
                 is_common = ANY in defect.backends or (len(named) > 1 and named <= defect.backends)
-                ids.setdefault(("all" if is_common else engine.name, defect.severity), {})[
-                    defect.record.id
-                ] = None
+                where = "all" if is_common else engine.name
+                ids[where, defect.severity].append(defect.record.id)
     for where, severity in sorted(ids, key=lambda key: (key[0] != "all", key[0], SERIOUS.index(key[1]))):
-        yield where, severity, listing(list(ids[where, severity]), _NAMED)
+        yield where, severity, listing(list(dict.fromkeys(ids[where, severity])), _NAMED)

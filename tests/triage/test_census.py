@@ -129,7 +129,7 @@ def test_changes_against_the_base():
     ],
 )
 def test_which_file_defines_a_class(owner, source, changed, expected):
-    assert ChangedFiles([changed]).define(owner, source) is expected
+    assert bool(ChangedFiles([changed]).defining(owner, source)) is expected
 
 
 class TestRenamedFile:

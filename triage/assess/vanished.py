@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
+from functools import cached_property
 
 from qtest.triage.assess.census import missing
-from qtest.triage.assess.changed_files import ChangedFiles, likely_new_names
+from qtest.triage.assess.changed_files import ChangedFiles, LikelyRenames
 from qtest.triage.history.timeline import Roster
 from qtest.triage.model.ids import file_of, is_module, split
 from qtest.triage.model.report import Failure
@@ -18,12 +19,15 @@ class FileChanges:
     def __init__(self, run: Run, base: Roster, running: Collection[str], added: Collection[str]) -> None:
         self._run, self._base = run, base
         self._changed = ChangedFiles(run.changed_files)
+        self._renamed = ChangedFiles(run.renamed_files)
         self._running, self._added = running, added
 
     def touches(self, test: str) -> bool:
-        # A test outside any class is its own, as a CTest target is.
-        owner = split(test)[0] or test
-        return self._changed.define(owner, self._base.sources.get(owner, ""))
+        return bool(self._defining(self._changed, test))
+
+    def _defining(self, files: ChangedFiles, test: str) -> list[str]:
+        owner = _owner(test)
+        return files.defining(owner, self._base.sources.get(owner, ""))
 
     def moved(self, gone: Iterable[str]) -> set[str]:
         """Those that run under the same class and name in a file that is new to them."""
@@ -32,27 +36,44 @@ class FileChanges:
         return {test for test in gone if ".py::" in test and _within_file(test) in arrived}
 
     def _may_be_new(self, file: str) -> bool:
-        return file.endswith(".py") and (self._changed.define(file) or not self._run.changed_files)
+        return file.endswith(".py") and (bool(self._changed.defining(file)) or not self._run.changed_files)
 
     def uncollected_name(self, test: str) -> str:
         """The new name of the test's file, if it was renamed and runs no test under that name."""
-        for name in self._new_names(test):
-            if not any(map(ChangedFiles([name]).define, {split(each)[0] or each for each in self._added})):
-                return name
-        return ""
+        return next((name for name in self._new_names(test) if name not in self._files_of_added), "")
 
     def _new_names(self, test: str) -> list[str]:
-        owner, run = split(test)[0] or test, self._run
-        source = self._base.sources.get(owner, "")
-        if run.renamed_files:
-            return [
-                new for old, new in run.renamed_files.items() if ChangedFiles([old]).define(owner, source)
-            ]
-        guesses = likely_new_names(file_of(test), run.changed_files) if ".py::" in test else []
-        if not guesses or any(file_of(each) == file_of(test) for each in self._running):
+        if renames := self._run.renamed_files:
+            return [renames[old] for old in self._defining(self._renamed, test)]
+        guesses = self._likely_renames.new_names(file_of(test)) if ".py::" in test else []
+        if not guesses or file_of(test) in self._running_files:
             return []
-        known = set(map(file_of, self._base.ran | self._base.skipped))
-        return [name for name in guesses if not any(map(ChangedFiles([name]).define, known))]
+        return [name for name in guesses if name not in self._files_of_base]
+
+    @cached_property
+    def _likely_renames(self) -> LikelyRenames:
+        return LikelyRenames(self._run.changed_files)
+
+    @cached_property
+    def _running_files(self) -> set[str]:
+        return set(map(file_of, self._running))
+
+    @cached_property
+    def _files_of_added(self) -> set[str]:
+        """The changed files in which tests run that the base lacks."""
+        files = ChangedFiles([*self._run.changed_files, *self._run.renamed_files.values()])
+        return {path for owner in set(map(_owner, self._added)) for path in files.defining(owner)}
+
+    @cached_property
+    def _files_of_base(self) -> set[str]:
+        """The changed files that had tests already."""
+        files = set(map(file_of, self._base.ran | self._base.skipped))
+        return {path for file in files for path in self._changed.defining(file)}
+
+
+def _owner(test: str) -> str:
+    """A test outside any class is its own, as a CTest target is."""
+    return split(test)[0] or test
 
 
 def _within_file(test: str) -> str:
@@ -66,8 +87,8 @@ def vanished(
     by_owner: dict[str, list[str]] = defaultdict(list)
     for test in sorted(gone):
         if not is_module(test):
-            by_owner[split(test)[0] or test].append(test)
-    alive = {split(test)[0] or test for test in running} if by_owner else set()
+            by_owner[_owner(test)].append(test)
+    alive = set(map(_owner, running)) if by_owner else set()
     moved = change.moved(gone)
     for owner, tests in by_owner.items():
         if owner in alive or moved.issuperset(tests):

@@ -61,20 +61,22 @@ class History:
         except msgspec.DecodeError:
             return None
 
+    def _whole_runs(self) -> dict[str, RunSummary]:
+        """By file name, as the store has them now. No file is decoded twice."""
+        names = sorted(self._store.names(RUNS))
+        files = self._store.read(name for name in names if not self._decoded.get(name))
+        self._decoded |= {name: self._decode(name, packed) for name, packed in files.items()}
+        self.damaged_runs = [name for name in sorted(files) if not self._decoded[name]]
+        return {name: summary for name in names if (summary := self._decoded.get(name))}
+
     def _load(self) -> dict[str, RunSummary]:
         """By file name, oldest first."""
         if self._summaries is None:
-            names = sorted(self._store.names(RUNS))
-            files = self._store.read(name for name in names if not self._decoded.get(name))
-            self._decoded |= {name: self._decode(name, packed) for name, packed in files.items()}
-            self.damaged_runs = [name for name in sorted(files) if not self._decoded[name]]
-            placed = places(self._store)
-            whole = [
-                (name, replace(summary, recorded=placed[name]) if name in placed else summary)
-                for name in names
-                if (summary := self._decoded.get(name))
-            ]
-            self._summaries = dict(sorted(whole, key=lambda pair: (time_of(pair[1]), str(pair[1].recorded))))
+            runs, placed = self._whole_runs(), places(self._store)
+            runs |= {name: replace(runs[name], recorded=placed[name]) for name in placed.keys() & runs.keys()}
+            self._summaries = dict(
+                sorted(runs.items(), key=lambda pair: (time_of(pair[1]), str(pair[1].recorded)))
+            )
         return self._summaries
 
     @property
@@ -93,9 +95,9 @@ class History:
             files = {
                 key: pack(content) for key, content in objects.items() if unpack(stored.get(key)) != content
             }
-            if summary.time is None and name not in places(self._store):
-                self._summaries = None
-                files[mark(name, after=map(time_of, self.runs))] = pack(b"")
+            if summary.time is None and name not in (placed := places(self._store)):
+                earlier = [*placed.values(), *map(time_of, self._whole_runs().values())]
+                files[mark(name, after=earlier)] = pack(b"")
             if not self._decode(name, stored.get(name)):
                 files[name] = pack(encoded)
             if files:

@@ -7,6 +7,7 @@ stands in the name of an empty file: a time just after that of the latest run be
 import re
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 
 from qtest.triage.history.files import RUNS
 from qtest.triage.history.store import Store
@@ -24,9 +25,14 @@ def mark(run_file: str, after: Iterable[datetime]) -> str:
 
 
 def _marks(store: Store) -> list[tuple[datetime, str, str]]:
-    """Each mark's time, its run's file and its own."""
-    found = filter(None, map(_MARK.fullmatch, store.names(ORDER)))
-    return [(_EPOCH + int(each[1]) * _TICK, f"{RUNS}/{each[2]}", each[0]) for each in found]
+    return list(filter(None, map(_read_mark, store.names(ORDER))))
+
+
+@lru_cache(maxsize=2**14)  # Each of many runs that are recorded at once asks for them all.
+def _read_mark(name: str) -> tuple[datetime, str, str] | None:
+    """Its time, its run's file and its own."""
+    found = _MARK.fullmatch(name)
+    return (_EPOCH + int(found[1]) * _TICK, f"{RUNS}/{found[2]}", name) if found else None
 
 
 def places(store: Store) -> dict[str, datetime]:

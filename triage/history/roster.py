@@ -44,7 +44,11 @@ class Rosters:
         return [page for contents in self._objects.load(rosters, Contents) for page in contents.pages]
 
     def holds(self, roster: str, test: str) -> bool:
-        return bool(self.count_holding({roster: 1}, [test])[test])
+        (contents,) = self._objects.load([roster], Contents)
+        if not (after := bisect_right(contents.firsts, test)):
+            return False
+        (ids,) = self._objects.load([contents.pages[after - 1]], list[str])
+        return bool(ids) and ids[bisect_right(ids, test) - 1] == test
 
     def count_holding(self, rosters: Mapping[str, int], tests: Iterable[str]) -> Counter[str]:
         """Per test, the summed weights of the rosters that hold it."""

@@ -38,7 +38,8 @@ class FolderStore:
         self.location = str(folder)
 
     def names(self, kind: str) -> list[str]:
-        return [f"{kind}/{path.name}" for path in (self.folder / kind).glob("[!.]*.gz")]
+        files = os.listdir(self.folder / kind) if (self.folder / kind).is_dir() else []
+        return [f"{kind}/{file}" for file in files if file.endswith(".gz") and not file.startswith(".")]
 
     def read(self, names: Iterable[str]) -> dict[str, bytes]:
         files = {}

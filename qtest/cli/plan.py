@@ -78,10 +78,12 @@ def _nearest_config(history: History, config: str, tests: Sequence[str]) -> str:
 
 
 def _unmatched(history: History, config: str, known: int, tests: Sequence[str]) -> str:
+    if not history.configs():
+        return "The history holds no run, so no duration is known."
     sentence = f"The history has durations in {config} for only {known:,} of {len(tests):,} tests."
     if strangers := history.durations(config).keys() - tests:
         return f"{sentence} It has ids like {min(strangers)}, and here they are like {min(tests)}."
-    return f"{sentence} Its configs: {', '.join(history.configs()) or 'none'}."
+    return f"{sentence} Its configs: {', '.join(history.configs())}."
 
 
 def _span(loads: Sequence[Load]) -> str:

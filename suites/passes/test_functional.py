@@ -140,3 +140,8 @@ class TestQuantizedFunctionalOps:
         ]:
             with pytest.raises(error, match=message):
                 conv(*operands, None, padding_mode=mode)
+
+    def test_conv1d_takes_its_settings_as_sequences(self):
+        x, weight = quantized(2, 4, 7), quantized(6, 4, 2, dtype=torch.qint8)
+        plain = qF.conv1d(x, weight, None, 2, 1, 3, **GRID)
+        assert torch.equal(qF.conv1d(x, weight, None, (2,), [1], (3,), **GRID), plain)

@@ -160,3 +160,34 @@ class TestQuantizedSparseLayers:
                 LinearBlockSparsePattern(*block)
         with LinearBlockSparsePattern():
             assert LinearBlockSparsePattern.block_size() == (1, 4)
+
+
+@instantiate_backend_tests(only_for="fbgemm")
+class TestQuantizedSparseState:
+    """What the modules do in Python alone, for which one engine stands for both."""
+
+    @each_kind
+    def test_new_weight_sets_the_size(self, kind):
+        layer = kind(4, 4, 1, 4)
+        assert layer.weight().q_zero_point() == 0
+        layer.set_weight_bias(kind(12, 16, 1, 4).weight(), None, 1, 4)
+        assert layer.weight().shape == (16, 12)
+        assert kind is sparse.Linear or (layer.in_features, layer.out_features) == (12, 16)
+
+    def test_unversioned_state_dict_with_a_users_buffers(self):
+        saved, loaded = sparse.Linear.from_float(pruned_linear()), sparse.Linear(12, 16, 1, 4)
+        for model, value in ((saved, 1.0), (loaded, 0.0)):
+            for module in model.modules():
+                module.register_buffer("own", torch.tensor(value))
+        leftovers = dict.fromkeys(["op_type", "observer.eps", "_packed_params.observer.eps"])
+        loaded.load_state_dict(dict(saved.state_dict()) | leftovers)
+        assert repr(loaded) == repr(saved) and all(module.own == 1 for module in loaded.modules())
+
+    def test_new_packed_weight_is_one_whole_number(self):
+        weight, _, *block = sparse.LinearPackedParams()._weight_bias()
+        assert (weight.shape, weight.q_scale(), weight.q_zero_point(), block) == ((1, 1), 1, 0, [1, 4])
+
+    def test_block_pattern_holds_its_lock_only_inside_its_context(self):
+        with LinearBlockSparsePattern(8, 1):
+            assert LinearBlockSparsePattern.rlock._is_owned()
+        assert not LinearBlockSparsePattern.rlock._is_owned()

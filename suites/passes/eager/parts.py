@@ -18,6 +18,15 @@ def stubbed(model, qconfig=None):
     return configured(tq.QuantWrapper(model), qconfig)
 
 
+def observed(module, qconfig=None, outputs=(-1.0, 4.1)):
+    """As `prepare` and calibration leave a module: by default, with steps of 0.02 from a zero at 50."""
+    module.activation_post_process = tq.MinMaxObserver()
+    module.activation_post_process(torch.tensor(outputs))
+    for part in (module, *module.children()):
+        configured(part, qconfig or qconfigs.static(per_channel=False))
+    return module
+
+
 def as_integers(x):
     return torch.quantize_per_tensor(x, *by_hand.grid(x, levels=127), torch.quint8)
 

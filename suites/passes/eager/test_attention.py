@@ -207,3 +207,34 @@ class TestQuantizeEagerOps:
     def test_attention_conversion_refuses(self, convert, error, message):
         with pytest.raises(error, match=message):
             convert(nn.MultiheadAttention(WIDTH, HEADS))
+
+    @cases("name", key="bias_k", value="bias_v")
+    def test_quantizable_attention_needs_both_extras_or_neither(self, name):
+        attention = float_attention(add_bias_kv=True)
+        prepared = quantizable.MultiheadAttention.from_float(attention)
+        setattr(prepared, name, None)
+        with pytest.raises(AssertionError, match=f"must be None when self.{name} is None"):
+            prepared(*inputs_for(attention))
+
+    def test_quantizable_attention_projects_its_output_with_a_plain_linear_layer(self):
+        assert type(quantizable.MultiheadAttention(WIDTH, HEADS).out_proj) is nn.Linear
+
+    @cases("third", query=0, key=1, value=2)
+    def test_static_attention_with_a_bias_does_not_dequantize(self, third):
+        attention = float_attention()
+        attention.in_proj_bias.data.zero_()[third * WIDTH + 1] = 1
+        with torch.no_grad(), pytest.raises(AssertionError, match=f"all b{'QKV'[third]} elements to be 0"):
+            lower(attention, inputs_for(attention)).dequantize()
+
+    def test_static_attention_keeps_its_extra_key_in_eight_bits(self):
+        attention = float_attention(add_bias_kv=True)
+        attention.bias_v.data = attention.bias_k.data.flip(2)
+        lowered = lower(attention, inputs_for(attention))
+        step, _ = by_hand.grid(attention.bias_k)
+        assert [lowered.bias_k.q_scale(), lowered.bias_v.q_scale()] == pytest.approx([step] * 2, rel=0.01)
+        assert not any(hasattr(module, "qconfig") for module in lowered.modules())
+
+    def test_converting_attention_leaves_the_observed_one_alone(self):
+        prepared = quantizable.MultiheadAttention.from_float(float_attention())
+        assert quantized.MultiheadAttention.from_observed(prepared) is not prepared
+        assert type(prepared.linear_Q) is nn.Linear

@@ -6,36 +6,29 @@ from functools import partial
 
 import pytest
 import torch
+import torch.nn.functional as F
 from torch import nn
 from torch.ao import quantization as tq
 from torch.ao.nn import intrinsic, quantized
 from torch.ao.nn.intrinsic import quantized as fused_quantized
 from torch.ao.nn.quantized import dynamic
+from torch.ao.nn.quantized.modules import utils
 
-from qtest import instantiate_backend_tests
+from qtest import instantiate_backend_tests, parametrize
 from qtest.defects import unsupported
-from qtest.graph import qconfigs
-from qtest.graph.assertions import assert_agree
+from qtest.graph.assertions import assert_agree, assert_preserves_float
 from qtest.graph.cases import SHAPES, layer_of_rank
 from qtest.graph.kernels import kernel_calls
 from qtest.suites.passes import by_hand
 from qtest.suites.passes.cases import cases
-from qtest.suites.passes.eager.parts import as_integers, configured, leaves
+from qtest.suites.passes.eager.parts import as_integers, configured, leaves, observed
+from qtest.suites.passes.eager.twins import TWINS, build, each_twin, float_source
 from qtest.suites.passes.inputs import rows
 
 pytestmark = pytest.mark.flow("eager")
 
 UNSIGNED = tq.QConfig(tq.MinMaxObserver, tq.MinMaxObserver)
 RANKS = (1, 2, 3)
-
-
-def observed(module, qconfig=None, outputs=(-1.0, 4.1)):
-    """As `prepare` and calibration leave a module: by default, with steps of 0.02 from a zero at 50."""
-    module.activation_post_process = tq.MinMaxObserver()
-    module.activation_post_process(torch.tensor(outputs))
-    for part in (module, *module.children()):
-        configured(part, qconfig or qconfigs.static(per_channel=False))
-    return module
 
 
 def fused_linear(kind, activation):
@@ -275,3 +268,112 @@ class TestQuantizeEagerOps:
         lowered.load_state_dict(state)
         (call,) = kernel_calls(lowered, (rows(),))
         assert any(call.arguments[2:]) is reduces
+
+
+@instantiate_backend_tests(only_for="fbgemm")
+class TestQuantizeEager:
+    """What the modules do in Python alone. One engine that has every kernel stands for all."""
+
+    @each_twin("^dynamic_Conv")
+    def test_dynamic_conv_reduces_its_range_by_default(self, name):
+        """Its output is clipped to the range of its input, which these small weights keep to."""
+        conv = float_source(name, stride=2, dilation=1, padding=1, output_padding=0)
+        conv.weight.data /= 2
+        del conv.activation_post_process
+        lowered, x = TWINS[name].from_float(conv), torch.randn(SHAPES[len(conv.stride)])
+        assert_agree(conv, lowered, (x,), 12)
+        reduced = [any(kernel_calls(lowered, inputs)[0].arguments[2:]) for inputs in ((x,), (x, False))]
+        assert reduced == [True, False]
+        for other_rank in (x[0], x[None]):
+            with pytest.raises(ValueError, match="Input shape must be"):
+                lowered(other_rank)
+
+    @each_twin("^(fused_)?(quantized|dynamic)_Conv(Transpose|.*3d)")
+    def test_conv_without_a_kernel_for_reflection_refuses_it(self, name):
+        with pytest.raises((AssertionError, ValueError), match=r'reflection padding|Only "zeros" padding'):
+            build(TWINS[name], padding_mode="reflect")
+
+    @parametrize("rank", RANKS)
+    def test_transposed_conv_knows_the_padding_of_its_plain_equivalent(self, rank):
+        conv = build(getattr(quantized, f"ConvTranspose{rank}d"))
+        x, weight = torch.ones(1, 1, 5, 5), torch.ones(1, 1, 2, 3)
+        padding = conv._input_padding([2, 3], [3, 2], [1, 3])
+        assert torch.equal(
+            F.conv2d(x, weight, None, 1, padding, [3, 2]),
+            F.conv_transpose2d(x, weight, padding=[1, 3], dilation=[3, 2]),
+        )
+        with pytest.raises(ValueError, match="Input shape must be"):
+            conv(as_integers(torch.ones([1] * (rank + 3))))
+
+    @cases(
+        "make",
+        linear=partial(quantized.Linear, 4, 6),
+        embedding=partial(quantized.Embedding, 9, 4),
+        gru=partial(dynamic.GRU, 4, 6),
+    )
+    def test_converted_module_prints_all_children_but_its_packed_weights(self, make):
+        module = make()
+        packed = next(iter(module._modules))
+        module.hook = nn.Sequential(nn.ReLU())
+        text = repr(module)
+        vars(module)[packed] = module._modules.pop(packed)
+        assert text == nn.Module.__repr__(module)
+
+    @cases(
+        "make",
+        conv=partial(quantized.ConvTranspose1d, 4, 6, 1),
+        network=partial(dynamic.GRU, 4, 6),
+        cell=partial(dynamic.GRUCell, 4, 6),
+    )
+    def test_converted_module_prints_that_it_has_no_bias(self, make):
+        assert (repr(make(bias=False)), "bias" in repr(make())) == (
+            f"{repr(make())[:-1]}, bias=False)",
+            False,
+        )
+
+    @cases("qconfig, floor", int8=(tq.default_dynamic_qconfig, 25), float16=(tq.float16_dynamic_qconfig, 55))
+    def test_dynamic_linear_with_relu(self, qconfig, floor):
+        source = observed(intrinsic.LinearReLU(nn.Linear(4, 6), nn.ReLU()), qconfig)
+        lowered = fused_quantized.dynamic.LinearReLU.from_float(source)
+        assert_agree(source[0], nn.Sequential(dynamic.Linear.from_float(source)), (rows(),), floor)
+        assert_preserves_float(
+            nn.Sequential(dynamic.Linear.from_float(source), nn.ReLU()), lowered, (rows(),)
+        )
+        assert lowered.version == lowered.state_dict()._metadata[""]["version"]
+
+    @cases(
+        "bounds", low_only=(-100, 127), high_only=(-128, 100), one_below=(-128, 126), one_above=(-127, 127)
+    )
+    def test_weight_is_clamped_at_either_end(self, bounds):
+        observer = tq.FixedQParamsObserver(1.0, 0, torch.qint8, torch.per_tensor_affine, *bounds)
+        assert utils._quantize_weight(torch.tensor([-200.0, 200.0]), observer).int_repr().tolist() == list(
+            bounds
+        )
+
+    @cases(
+        "kind",
+        float=quantized.FloatFunctional,
+        fx=quantized.FXFloatFunctional,
+        quantized=quantized.QFunctional,
+    )
+    def test_functional_joins_along_the_first_dimension_by_default(self, kind):
+        x = as_integers(rows()) if kind is quantized.QFunctional else rows()
+        assert kind().cat([x, x]).shape == (32, 4)
+
+    @cases("rank", images=2, volumes=3)
+    def test_batch_norm_knows_its_rank(self, rank):
+        norm = getattr(quantized, f"BatchNorm{rank}d")(4)
+        norm._check_input_dim(torch.ones(SHAPES[rank]))
+        assert norm.affine and norm.track_running_stats
+        with pytest.raises(ValueError, match="Input shape must be"):
+            norm._check_input_dim(torch.ones(SHAPES[5 - rank]))
+
+    def test_new_prelu_has_whole_slopes(self):
+        weight = quantized.PReLU(0.5, 3, 6).weight
+        assert (weight.shape, weight.q_scale(), weight.q_zero_point()) == ((6,), 1, 0)
+
+    def test_table_needs_a_weight_of_its_shape_and_dtype(self):
+        with pytest.raises(AssertionError, match="Shape of weight does not match"):
+            quantized.Embedding(9, 4, _weight=quantized.Embedding(9, 6).weight())
+        with pytest.raises(NotImplementedError, match="Unsupported dtype on quantized embedding"):
+            quantized.Embedding(9, 4, dtype=torch.qint8)

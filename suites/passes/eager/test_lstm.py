@@ -10,7 +10,10 @@ from torch.ao.nn import quantizable, quantized
 from torch.ao.nn.quantizable.modules.rnn import _LSTMLayer
 
 from qtest import instantiate_backend_tests, instantiate_parametrized_tests, parametrize
-from qtest.catalog.defects.passes.recurrent import lstm_clips_joined_states
+from qtest.catalog.defects.passes.recurrent import (
+    lstm_clips_joined_states,
+    new_lstm_too_narrow_for_two_directions,
+)
 from qtest.defects import known
 from qtest.graph.assertions import assert_agree, assert_preserves_float
 from qtest.graph.cases import Net
@@ -198,3 +201,31 @@ class TestQuantizeEagerOps:
     def test_quantizable_lstm_refuses(self, call, error, message):
         with pytest.raises(error, match=message):
             call()
+
+    @cases("num_layers, bidirectional", deep=(3, False), both_ways=(1, True), deep_both_ways=(2, True))
+    def test_new_quantizable_lstm_takes_the_weights_of_a_converted_one(self, num_layers, bidirectional):
+        options = {"num_layers": num_layers, "bidirectional": bidirectional, "batch_first": True}
+        lstm, new = float_lstm(**options), quantizable.LSTM(4, 6, **options)
+        weights = dict(quantizable.LSTM.from_float(lstm).named_parameters())
+        with known(new_lstm_too_narrow_for_two_directions, when=num_layers > 1 and bidirectional):
+            new.load_state_dict(weights)
+        assert_preserves_float(lstm, new, inputs_for(lstm, with_state=False))
+
+    def test_quantizable_layer_starts_from_zero_without_both_states(self):
+        lstm = float_lstm(bidirectional=True)
+        (x, (hidden, _)), layer = inputs_for(lstm, with_state=True), _LSTMLayer.from_float(lstm)
+        assert layer.qconfig is lstm.qconfig and not layer.layer_fw.cell.split_gates
+        for state in ((hidden[0], None), (None, hidden[0])):
+            torch.testing.assert_close(layer.layer_fw.cell(x[0], state), layer.layer_fw.cell(x[0]))
+
+    def test_quantizable_cell_starts_on_the_grid_of_whole_numbers(self):
+        cell = quantizable.LSTMCell.from_float(configured(nn.LSTMCell(4, 6)), split_gates=True)
+        state = cell.initialize_hidden(2, is_quantized=True)
+        assert [(part.q_scale(), part.q_zero_point()) for part in state] == [(1, 0)] * 2
+        assert cell.qconfig is cell.igates.qconfig is cell.hgates.qconfig
+
+    def test_converting_an_lstm_leaves_the_observed_one_alone(self):
+        prepared = quantizable.LSTM.from_float(float_lstm())
+        lowered = quantized.LSTM.from_observed(prepared)
+        assert type(prepared) is quantizable.LSTM and not prepared.layers[0].training
+        assert not any(hasattr(module, "qconfig") for module in lowered.modules())

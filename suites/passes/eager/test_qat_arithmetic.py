@@ -13,6 +13,8 @@ from torch.ao.nn.intrinsic import qat as fused_qat
 from torch.func import functional_call
 
 from qtest import instantiate_parametrized_tests, parametrize
+from qtest.catalog.defects.passes.layers import freeze_bn_stats_skips_linear
+from qtest.defects import known
 from qtest.graph.assertions import assert_preserves_float
 from qtest.graph.cases import SHAPES, layer_of_rank, randomize_norms
 from qtest.suites.passes import by_hand
@@ -231,3 +233,29 @@ class TestQuantizeEagerOps:
             torch.autograd.grad(actual.sum(), module.weight),
             torch.autograd.grad(expected.sum(), layer.weight),
         )
+
+    def test_linear_statistics_are_frozen_through_a_model(self):
+        model = nn.Sequential(to_qat(0, float_layer(0), float_norm(0)))
+
+        def goes_on_training():
+            assert model[0].bn.training and not model[0].freeze_bn
+
+        with known(freeze_bn_stats_skips_linear, instead=goes_on_training):
+            assert not model.apply(fused_qat.freeze_bn_stats)[0].bn.training, "the statistics still move"
+
+    @each_family
+    def test_norm_can_be_drawn_anew(self, rank):
+        module = to_qat(rank, float_layer(rank), float_norm(rank))
+        module.reset_bn_parameters()
+        assert not module.bn.bias.any() and not module.bn.running_mean.any() and module.bn.weight.max() < 1
+
+    @each_norm_module
+    def test_norm_without_statistics_cannot_be_folded(self, rank, relu):
+        for statistic in ("running_mean", "running_var"):
+            module = to_qat(rank, float_layer(rank), float_norm(rank), relu)
+            setattr(module.bn, statistic, None)
+            with pytest.raises(AssertionError, match="must not be None"):
+                module.to_float()
+            if relu:
+                with pytest.raises(AssertionError, match="must not be None"):
+                    getattr(intrinsic.quantized, name_of(rank, relu=True)).from_float(module)

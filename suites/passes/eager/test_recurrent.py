@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch import nn
 from torch.ao import quantization as tq
+from torch.ao.nn import quantizable
 from torch.ao.nn.quantized import dynamic as nnqd
 from torch.ao.nn.quantized import reference as nnqr
 from torch.nn.utils.rnn import pack_padded_sequence
@@ -99,8 +100,15 @@ class TestQuantizeEagerModels:
     def test_dynamic_recurrent_layer_in_float16(self, kind):
         skip_without_float16_weights()
         layer = kind(4, 6).eval()
+        weights = [name for name, _ in layer.named_parameters() if name.startswith("weight")]
+        grids = {name: {"qscheme": None, "dtype": torch.half} for name in weights} | {"is_decomposed": False}
+        converted = to_dynamic(layer, tq.float16_dynamic_qconfig)
+        lowered = dynamic_kind(layer).from_reference(
+            getattr(nnqr, type(layer).__name__).from_float(layer, grids)
+        )
         for inputs in batched_calls(layer):
-            assert_agree(layer, to_dynamic(layer, tq.float16_dynamic_qconfig), inputs, 55)
+            assert_agree(layer, converted, inputs, 55)
+            assert_preserves_float(converted, lowered, inputs)
 
     @cases("kind", cell=nn.LSTMCell, network=partial(nn.GRU, **DEEP))
     @cases("qconfig", default=tq.QConfig(None, None), per_channel=tq.per_channel_dynamic_qconfig)
@@ -135,6 +143,15 @@ class TestQuantizeEagerModels:
         state=(nn.GRU, [(5, 3, 4), (1, 2, 6)], r"Expected hidden size \(1, 3, 6\), got \[1, 2, 6\]"),
         hidden_state=(nn.LSTM, [(5, 3, 4), (1, 2, 6), (1, 3, 6)], r"Expected hidden\[0\] size"),
         cell_state=(nn.LSTM, [(5, 3, 4), (1, 3, 6), (1, 2, 6)], r"Expected hidden\[1\] size"),
+        gru_width=(nn.GRU, [(5, 3, 7)], "Expected 4, got 7"),
+        gru_cell_width=(nn.GRUCell, [(3, 7)], "inconsistent input_size: got 7, expected 4"),
+        lstm_cell_width=(nn.LSTMCell, [(3, 7)], "inconsistent input_size: got 7, expected 4"),
+        rnn_cell_batch=(nn.RNNCell, [(3, 4), (2, 6)], "batch size 3 doesn't match hidden batch size 2"),
+        cell_hidden_width=(
+            nn.LSTMCell,
+            [(3, 4), (3, 5), (3, 6)],
+            r"hidden\[0\] has inconsistent hidden_size",
+        ),
         cell_width=(nn.RNNCell, [(3, 7)], "inconsistent input_size: got 7, expected 4"),
         cell_batch=(nn.GRUCell, [(3, 4), (2, 6)], "batch size 3 doesn't match hidden batch size 2"),
         cell_state_width=(nn.LSTMCell, [(3, 4), (3, 6), (3, 5)], r"hidden\[1\] has inconsistent hidden_size"),
@@ -227,3 +244,56 @@ class TestQuantizeEagerOps:
             nnqr.GRU(4, 6)(torch.ones(4))
         with pytest.raises(RuntimeError, match="Unknown nonlinearity: elu"):
             nnqr.RNNCell(4, 6, nonlinearity="elu")(torch.ones(3, 4))
+
+    @cases("wrong", hidden=0, cell=1)
+    @cases(
+        "batch, other, message",
+        batched=((BATCH,), (), "For batched 3-D input"),
+        unbatched=((), (BATCH,), "For unbatched 2-D input"),
+        size=((BATCH,), (1,), "Expected hidden.{}. size"),
+    )
+    def test_reference_lstm_checks_each_state(self, wrong, batch, other, message):
+        reference = nnqr.LSTM(4, 6)
+        states = [torch.ones(1, *(other if place == wrong else batch), 6) for place in range(2)]
+        with pytest.raises(RuntimeError, match=message.format(wrong)):
+            reference(torch.ones(STEPS, *batch, 4), states)
+        with pytest.raises(RuntimeError, match="Expected 4, got 7"):
+            reference(torch.ones(STEPS, *batch, 7))
+
+    def test_reference_lstm_with_projections(self):
+        reference, layer = nnqr.LSTM(4, 6, proj_size=1), nn.LSTM(4, 6, proj_size=1)
+        for own, other in zip(reference.parameters(), layer.parameters(), strict=True):
+            own.data = other.data = torch.randint_like(own, 2)
+        assert_preserves_float(layer, reference, (torch.randn(STEPS, BATCH, 4),))
+
+    @cases("make", cell=nnqr.GRUCell, network=nnqr.GRU)
+    def test_new_reference_recurrent_layer_is_not_decomposed(self, make):
+        layer = make(4, 6)
+        axes = [int(axis) for name, axis in layer.named_buffers() if name.endswith("axis")]
+        assert (layer.is_decomposed, axes) == (False, [0, 0])
+
+    @cases("kind", dynamic=nnqd.GRU, quantizable=quantizable.LSTM)
+    def test_recurrent_layer_takes_any_probability_of_dropout(self, kind, recwarn):
+        assert not kind(4, 6).training and not kind(4, 6, 2).training and not recwarn
+        assert kind(4, 6, 2, dropout=1).dropout == 1
+        assert not any("num_layers" in str(warning.message) for warning in recwarn)
+        for other in (-0.1, 1.1, True):
+            with pytest.raises(ValueError, match="dropout should be a number in range"):
+                kind(4, 6, dropout=other)
+
+    def test_base_of_the_dynamic_networks_checks_and_permutes_one_state(self):
+        base, hidden, order = (
+            nnqd.modules.rnn.RNNBase("GRU", 4, 6),
+            torch.randn(1, BATCH, 6),
+            torch.tensor([2, 0, 1]),
+        )
+        assert base.permute_hidden(hidden, None) is hidden
+        assert torch.equal(base.permute_hidden(hidden, order), hidden[:, order])
+        with pytest.warns(FutureWarning, match="apply_permutation"):
+            assert torch.equal(nnqd.modules.rnn.apply_permutation(hidden, order), hidden[:, order])
+        for shape, message in [
+            ((STEPS, BATCH, 7), "Expected 4, got 7"),
+            ((STEPS, 2, 4), "Expected hidden size"),
+        ]:
+            with pytest.raises(RuntimeError, match=message):
+                base.check_forward_args(torch.ones(shape), hidden, None)

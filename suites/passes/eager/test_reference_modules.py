@@ -7,12 +7,14 @@ import pytest
 import torch
 from torch import nn
 from torch.ao.nn.quantized import reference
+from torch.ao.quantization.fx._decomposed import quantized_decomposed_lib  # noqa: F401
 
 from qtest import instantiate_parametrized_tests, parametrize
 from qtest.catalog.defects.passes.layers import reference_conv_transpose_output_size
 from qtest.defects import known
 from qtest.graph.assertions import assert_preserves_float
 from qtest.graph.cases import SHAPES, layer_of_rank
+from qtest.graph.interception import intercepting, operator_of
 from qtest.suites.passes import by_hand
 from qtest.suites.passes.cases import cases
 from qtest.suites.passes.inputs import rows
@@ -115,3 +117,33 @@ class TestQuantizeEagerOps:
         conv = to_reference(layer_of_rank("ConvTranspose", rank, 1, 1, 2, stride=2)(), per_tensor())
         with known(reference_conv_transpose_output_size):
             assert conv(torch.ones(1, 1, *[3] * rank), [7] * rank).shape[2:] == (7,) * rank
+
+    @cases("axis", per_tensor=None, per_row=0)
+    @cases(
+        "bounds, low, high",
+        both=({"quant_min": -7, "quant_max": 5}, -7, 5),
+        only_the_least=({"quant_min": -7}, -128, 127),
+        only_the_greatest=({"quant_max": 5}, -128, 127),
+    )
+    def test_decomposed_reference_weight_needs_both_bounds_to_narrow(self, axis, bounds, low, high):
+        linear, qparams = nn.Linear(2, 1), per_tensor(zero_point=0, is_decomposed=True, **bounds)
+        linear.weight.data = torch.tensor([[-99.0, 99.0]])
+        if axis is not None:
+            qparams |= {"qscheme": torch.per_channel_affine, "scale": [STEP], "zero_point": [0], "axis": axis}
+        assert (to_reference(linear, qparams).get_weight() / STEP).tolist() == [[low, high]]
+
+    @cases(
+        "dtype, low, high",
+        qint8=(torch.qint8, -128, 127),
+        quint8=(torch.quint8, 0, 255),
+        qint32=(torch.qint32, -(2**31), 2**31 - 1),
+    )
+    def test_decomposed_reference_weight_uses_all_of_its_dtype(self, dtype, low, high):
+        """The bounds are read from the kernels' arguments, since float32 cannot hold those of 32 bits."""
+        grid = {"qscheme": torch.per_channel_affine, "scale": [STEP], "zero_point": [0], "axis": 0}
+        module, calls = to_reference(nn.Linear(2, 1), per_tensor(dtype, is_decomposed=True) | grid), []
+        with intercepting(lambda call: calls.append(call) or call.run()):
+            module.get_weight()
+        assert [call.args[4:6] for call in calls if "quantized_decomposed" in operator_of(call)] == [
+            (low, high)
+        ] * 2

@@ -104,6 +104,24 @@ def qat_conv1d_weight_stays_float(trigger: bool) -> None:
     assert hasattr(layer, "weight_fake_quant"), f"{type(layer)} trains without rounding its weight"
 
 
+@defect(
+    op="eager, FX: freeze_bn_stats",
+    condition="A model in quantization-aware training has a linear layer fused with a batch norm.",
+    symptom=Wrong("statistics still move", instead="that module is left as it was"),
+    workaround="Call the module's own `freeze_bn_stats()`.",
+    control_is_workaround=True,
+)
+def freeze_bn_stats_skips_linear(trigger: bool) -> None:
+    """model.apply(freeze_bn_stats) freezes the batch norms of convolutions, but not those of linear layers."""
+    from torch.ao import quantization as tq
+    from torch.ao.nn.intrinsic import qat
+
+    module = qat.LinearBn1d(1, 1, bias=False, qconfig=tq.default_qat_qconfig)
+    module.apply(qat.freeze_bn_stats) if trigger else module.freeze_bn_stats()
+    module(torch.tensor([[1.0], [2.0]]))
+    assert module.bn.num_batches_tracked == 0, "the statistics still move"
+
+
 def _enlarges_one_pixel(node: fx.Node) -> bool:
     return nodes.calls(node, nn.AdaptiveAvgPool1d, nn.AdaptiveAvgPool2d) and set(
         nodes.shape(nodes.operand(node))[2:]

@@ -57,3 +57,20 @@ def dynamic_lstm_ignores_projection(trigger: bool) -> None:
     model, x = nn.Sequential(nn.LSTM(4, 6, proj_size=3)), torch.randn(3, 8, 4)
     shape = tq.quantize_dynamic(model, {nn.LSTM} if trigger else {nn.Linear})(x)[0].shape
     assert shape == (3, 8, 3), f"got the shape {shape}, expected (3, 8, 3)"
+
+
+@defect(
+    op="quantizable.LSTM",
+    condition="A quantizable LSTM with several layers and both directions is built, not converted.",
+    symptom=Raises("shapes cannot be multiplied|size mismatch for layers.1"),
+    workaround="Make it with `from_float`.",
+    control_is_workaround=True,
+)
+def new_lstm_too_narrow_for_two_directions(trigger: bool) -> None:
+    """The later layers of a new bidirectional LSTM expect the output of only one direction."""
+    from torch.ao import quantization as tq
+    from torch.ao.nn.quantizable import LSTM
+
+    source = nn.LSTM(4, 6, 2, bidirectional=True).eval()
+    lstm = LSTM(4, 6, 2, bidirectional=True) if trigger else LSTM.from_float(source, tq.default_qconfig)
+    assert lstm(torch.ones(3, 2, 4))[0].shape == (3, 2, 12)

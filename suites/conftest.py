@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from qtest.generation.backends import INSTALL_TORCH
+from qtest.generation.backends import INSTALL_TORCH, leave_missing_engine
 
 SUITES = Path(__file__).resolve().parent
 # `python -m pytest` in this folder puts it on the path, where its torchao/ would pass for torchao itself.
@@ -47,6 +47,7 @@ def pytest_pycollect_makemodule(module_path, parent):
 
     # Before any suite runs a kernel: workers share the cores, and a fork hangs once threads have run.
     torch.set_num_threads(1)
+    leave_missing_engine()
     return None
 
 

@@ -13,6 +13,7 @@ from qtest.defects.backends import backend_named, vendor_backend
 from qtest.defects.isolation import Crashed, Worker
 from qtest.defects.record import Defect
 from qtest.defects.symptoms import Failure, Mutates, Raises, Symptom, Wrong
+from qtest.generation.backends import leave_missing_engine
 
 
 class Status(StrEnum):
@@ -110,6 +111,7 @@ def _attempt(defect: Defect, call: Call) -> Failure | None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # Native code reports its troubles there.
     warnings.simplefilter("ignore")
     torch.default_generator.manual_seed(0)
+    leave_missing_engine()
     try:
         with backend_named(backend_name).activated():
             defect.replay(*arguments)

@@ -82,6 +82,15 @@ def _why_missing(backend: Backend) -> str | None:
     return backend.probe()
 
 
+def leave_missing_engine() -> None:
+    """Switches to qnnpack if the current engine cannot run here. Arm's wheels start on x86."""
+    import torch
+
+    quantized = torch.backends.quantized
+    if Backend("current", quantized.engine).missing() and "qnnpack" in quantized.supported_engines:
+        quantized.engine = "qnnpack"
+
+
 def device_count(device_type: str) -> int:
     import torch
 

@@ -31,7 +31,7 @@ def to_torchscript(model: nn.Module, inputs: Inputs, *, traced: bool) -> torch.j
     return compiled.eval()
 
 
-def _compiled(qconfig: tq.QConfig) -> tq.QConfig:
+def compiled_observers(qconfig: tq.QConfig) -> tq.QConfig:
     """The passes would compile the observers for each model, and they only clone them."""
     if repr(qconfig) not in _OBSERVERS:
         _OBSERVERS[repr(qconfig)] = [torch.jit.script(make()) for make in qconfig]
@@ -44,7 +44,9 @@ def static(
 ) -> Stages:
     """Post-training quantization, with the per-tensor weights that transposed convolutions need."""
     qconfig = qconfig or qconfigs.static(per_channel=False)
-    prepared = tq.prepare_jit(to_torchscript(model, batches[0], traced=traced), {"": _compiled(qconfig)})
+    prepared = tq.prepare_jit(
+        to_torchscript(model, batches[0], traced=traced), {"": compiled_observers(qconfig)}
+    )
     calibrate(prepared, batches)
     lower = partial(tq.convert_jit, prepared)
     return Stages(batches[0], model, prepared, lower(debug=True), lower(), lower)
@@ -59,7 +61,7 @@ def dynamic(
 ) -> Stages:
     """Quantized weights, and activations quantized anew at each call."""
     prepared = tq.prepare_dynamic_jit(
-        to_torchscript(model, batches[0], traced=traced), {"": _compiled(qconfig)}
+        to_torchscript(model, batches[0], traced=traced), {"": compiled_observers(qconfig)}
     )
     lower = partial(tq.convert_dynamic_jit, prepared)
     return Stages(batches[0], model, prepared, lower(debug=True), lower(), lower)

@@ -26,7 +26,13 @@ HARMLESS = Path(__file__).with_name("harmless.toml")
 
 
 def torch_passes() -> Subject:
-    return Subject(packages(), WITHOUT_TORCHAO, readers=("test_default", "test_mappings"))
+    """The operator suites call the converted modules and the decomposed operators in child processes."""
+    in_children = {
+        "fx/_decomposed.py": r"ops/test_decomposed.py::.*test_(values|invalid)_.*_fbgemm$",
+        "/quantized/": r"ops/test_(unweighted_)?modules.py::.*test_values_.*_fbgemm$",
+    }
+    readers = ("test_default_arguments", "test_defaults.py", "test_mappings.py", "configs/test_tables.py")
+    return Subject(packages(), WITHOUT_TORCHAO, readers, in_children)
 
 
 def choose(subject: Subject, seed: int, count: int, under: str = "") -> list[Fault]:

@@ -4,12 +4,13 @@ import functools
 import gc
 import os
 import random
+import re
 import signal
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from importlib import import_module
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from multiprocessing.sharedctypes import RawValue
 from pathlib import Path
 from types import FunctionType
@@ -35,12 +36,14 @@ class Subject:
     """The Python under ``folders``, and the tests that pytest selects with ``arguments``.
 
     Tests whose id holds one of the ``readers`` look at signatures and tables. They need run no line
-    of the subject, so they face every fault.
+    of the subject, so they face every fault. Tests that run the subject in a child process record no
+    lines either: ``in_children`` gives, by a part of a file's path, a pattern for the ids of those.
     """
 
     folders: Sequence[Path]
     arguments: Sequence[str]
     readers: Sequence[str] = ()
+    in_children: Mapping[str, str] = field(default_factory=dict)
 
 
 class Trial:
@@ -56,23 +59,39 @@ class Trial:
         self.subject, self.chosen, self.report = subject, chosen, report
         data = coverage.CoverageData(str(data_file))
         data.read()
-        self.tests_by_line = functools.cache(data.contexts_by_lineno)
+        self.tests_by_line = functools.lru_cache(8)(data.contexts_by_lineno)
+        self.lines_run: Counter[str] = Counter()
+        for file in data.measured_files():
+            self.lines_run.update(chain.from_iterable(data.contexts_by_lineno(file).values()))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         if session.testsfailed:
             raise session.Failed("the suites could not be collected")
         items, functions = {item.nodeid: item for item in session.items}, _live_functions(self.chosen)
-        readers = [
-            item for item in session.items if any(part in item.nodeid for part in self.subject.readers)
-        ]
-        for mutation in self.chosen:
-            reaching = (self.tests_by_line(str(path)).get(line, ()) for path, line in mutation.places())
-            names = sorted(set().union(*reaching) & set(items))
-            tests = _varied([items[name] for name in names])[:MOST_TESTS]
-            inject = functools.partial(mutation.apply, functions.get(str(mutation.path), []))
-            self.report(mutation, is_caught(inject, list(dict.fromkeys(tests + readers))))
+        for fault in sorted(self.chosen, key=lambda fault: fault.path):
+            tests = self._reaching(fault, items)[:MOST_TESTS] + self._unrecorded(fault, items)
+            inject = functools.partial(fault.apply, functions.get(str(fault.path), []))
+            self.report(fault, is_caught(inject, list(dict.fromkeys(tests))))
         return True
+
+    def _reaching(self, fault: Fault, items: Mapping[str, pytest.Item]) -> list[pytest.Item]:
+        """One case of each test function, then a second of each, and so on. Short tests come first."""
+        reaching = (self.tests_by_line(str(path)).get(line, ()) for path, line in fault.places())
+        names = sorted(set().union(*reaching) & set(items))
+        random.Random(0).shuffle(names)
+        seen: Counter[object] = Counter()
+
+        def turn(test: pytest.Item) -> tuple[int, int]:
+            seen[test.location[:2]] += 1
+            return seen[test.location[:2]], self.lines_run[test.nodeid]
+
+        return sorted((items[name] for name in names), key=turn)
+
+    def _unrecorded(self, fault: Fault, items: Mapping[str, pytest.Item]) -> list[pytest.Item]:
+        patterns = [ids for part, ids in self.subject.in_children.items() if part in fault.path.as_posix()]
+        patterns += map(re.escape, self.subject.readers)
+        return [item for name, item in items.items() if any(re.search(each, name) for each in patterns)]
 
 
 def _live_functions(chosen: Sequence[Fault]) -> dict[str, list[FunctionType]]:
@@ -87,18 +106,6 @@ def _live_functions(chosen: Sequence[Fault]) -> dict[str, list[FunctionType]]:
             functions[thing.__code__.co_filename].append(thing)
     gc.freeze()
     return dict(functions)
-
-
-def _varied(tests: list[pytest.Item]) -> list[pytest.Item]:
-    """One case of each test function, then a second of each, and so on."""
-    random.Random(0).shuffle(tests)
-    seen: Counter[object] = Counter()
-
-    def turn(test: pytest.Item) -> int:
-        seen[test.location[:2]] += 1
-        return seen[test.location[:2]]
-
-    return sorted(tests, key=turn)
 
 
 def is_caught(inject: Callable[[], None], tests: list[pytest.Item]) -> bool:

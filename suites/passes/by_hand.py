@@ -60,3 +60,11 @@ def fold(layer, norm, axis=0):
     along_outputs = [-1 if dim == axis else 1 for dim in range(layer.weight.dim())]
     bias = 0 if layer.bias is None else layer.bias
     return layer.weight * gain.reshape(along_outputs), (bias - norm.running_mean) * gain + norm.bias
+
+
+def descend(model, loss):
+    """One step of gradient descent, which returns the loss. torch's optimizers would import its compiler."""
+    parameters = list(model.parameters())
+    for parameter, gradient in zip(parameters, torch.autograd.grad(loss, parameters), strict=True):
+        parameter.data -= 0.1 * gradient
+    return loss.item()

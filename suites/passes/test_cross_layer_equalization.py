@@ -52,6 +52,10 @@ class TestEqualizeEager:
             lambda: [intrinsic.LinearReLU(nn.Linear(*size), nn.ReLU()) for size in [(4, 6), (6, 9)]],
             (5, 4),
         ),
+        fused_conv1d=(
+            lambda: (intrinsic.ConvReLU1d(nn.Conv1d(4, 6, 2), nn.ReLU()), nn.Conv1d(6, 3, 1)),
+            (2, 4, 5),
+        ),
         fused_without_bias=(
             lambda: (intrinsic.ConvReLU2d(nn.Conv2d(4, 6, 2, bias=False), nn.ReLU()), nn.Conv2d(6, 3, 1)),
             (2, 4, 5, 5),

@@ -141,3 +141,32 @@ class TestDecomposedTracing:
         output = call("fake_quant_per_channel.default", "cpu", x=x, **grid)
         output.backward(torch.tensor([[1.0, 2, 3, 4]]))
         assert (output.tolist(), output.dtype, x.grad.tolist()) == ([[-1, -1, 1, 1]], x.dtype, [[0, 2, 3, 0]])
+
+    @parametrize("name", [CHANNELS[1], GROUPS[1]], name_fn=lambda name: name.partition(".")[0])
+    def test_zero_points_may_be_left_out(self, name):
+        scale = valid_calls()[name]["scale"] / 4
+        assert call(name, "cpu", scale=scale, zero_point=None).unique().tolist() == [0.25]
+
+    @parametrize("name", GROUPS, name_fn=lambda name: name.partition(".")[0])
+    def test_one_long_group_holds_a_whole_row(self, name):
+        """With three rows, the length of a row cannot be mistaken for their number."""
+        scale, x = torch.tensor([[1.0], [0.5], [0.25]]), torch.full((3, 4), 4.0)
+        changes = {
+            "x": x if name == GROUPS[0] else x.char(),
+            "scale": scale,
+            "zero_point": scale * 0,
+            "group": 8,
+        }
+        assert torch.equal(
+            call(name, "cpu", **changes).float(), x / scale if name == GROUPS[0] else x * scale
+        )
+
+    def test_each_row_of_each_sequence_is_a_token(self):
+        x = torch.tensor([[[0.0, 0.0, 0.0]], [[254.0, -127.0, 2.0]]]).repeat(1, 4, 1)
+        for dtype in (torch.float32, torch.float16):
+            scale, _ = call("choose_qparams_per_token.default", "cpu", x=x.to(dtype))
+            torch.testing.assert_close(
+                scale, torch.tensor([1e-5 / 127, 2]).view(2, 1, 1).expand(2, 4, 1), atol=0, rtol=1e-6
+            )
+        integers = call("quantize_per_token.default", "cpu", x=x, scale=scale, zero_point=scale * 0)
+        assert integers[1].tolist() == [[127, -64, 1]] * 4

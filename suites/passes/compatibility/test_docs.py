@@ -74,7 +74,6 @@ def readers_names(x):
     """What the examples take the reader to have at hand."""
     model = nn.Sequential(tq.QuantStub(), nn.Linear(5, 5), tq.DeQuantStub()).eval()
     model.qconfig = tq.default_qconfig
-    quantized = tq.quantize(model, tq.default_eval_fn, [[(x, None)]])
 
     class Foo:
         def __init__(self, cur_time=None, **_):
@@ -88,8 +87,6 @@ def readers_names(x):
         "warnings": warnings,
         "model": model,
         "float_model": model,
-        "qmodel": quantized,
-        "q_model": quantized,
         "M": to_be_fused,
         "data": x,
         "input": x,
@@ -112,6 +109,10 @@ class TestQuantizationDocs:
         if reason := next((reason for part, reason in NOT_PROGRAMS.items() if part in path), None):
             pytest.skip(f"the example {reason}")
         names = vars(import_module(module)) | readers_names(x)
+        if "qmodel" in code or "q_model" in code:
+            names["qmodel"] = names["q_model"] = tq.quantize(
+                names["model"], tq.default_eval_fn, [[(x, None)]]
+            )
         if "(prepared_model)" in code:
             names["prepared_model"] = fx.static(names["model"], [(x,)]).prepared
         if name == "prepare_model_with_stubs":

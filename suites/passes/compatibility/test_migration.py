@@ -80,3 +80,12 @@ class TestAOMigrationNNIntrinsic:
     @each_module("nn/intrinsic")
     def test_module(self, old):
         assert_moved(old)
+
+
+@instantiate_parametrized_tests
+class TestAOMigrationLazyPackages:
+    def test_subpackage_is_imported_on_first_use(self):
+        assert torch.ao.nn.__getattr__("qat") is import_module("torch.ao.nn.qat")
+        for package in (torch.ao.nn, torch.ao.nn.intrinsic):
+            with pytest.raises(AttributeError, match="has no attribute 'absent'"):
+                package.__getattr__("absent")

@@ -1,5 +1,6 @@
 """The backend configs that torch ships, checked against rules that follow from each operator's name."""
 
+import operator
 import re
 from collections import Counter
 from importlib import import_module
@@ -116,8 +117,8 @@ def operators(config):
     return [part for part in parts if part is not MatchAllNode and not isinstance(part, int)]
 
 
-def plain_name(operator):
-    return getattr(operator, "__name__", operator).partition(".")[0].replace("_", "").lower()
+def plain_name(part):
+    return getattr(part, "__name__", part).partition(".")[0].replace("_", "").lower()
 
 
 def family_of(config):
@@ -256,6 +257,8 @@ class TestBackendConfig:
         assert len(nested) == 17
         for config in nested:
             assert config._root_node_getter(config._pattern_complex_format) is operators(config)[0]
+            if config._pattern_complex_format[0] is operator.getitem:
+                assert config._pattern_complex_format[-1] == 0, "the pooled values come before their indices"
             if config.fuser_method:
                 assert config._extra_inputs_getter(config._pattern_complex_format) == [MatchAllNode]
 

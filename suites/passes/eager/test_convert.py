@@ -9,7 +9,7 @@ from torch.ao import quantization as tq
 from torch.ao.nn import quantized as nnq
 from torch.nn.utils import parametrize as parametrizations
 
-from qtest import instantiate_backend_tests
+from qtest import instantiate_backend_tests, instantiate_parametrized_tests
 from qtest.graph import eager, qconfigs
 from qtest.graph.assertions import assert_agree, assert_preserves_float
 from qtest.graph.cases import SHAPES, narrowing_batches
@@ -187,3 +187,21 @@ class TestQuantizeEager:
     def test_padding_that_has_no_kernel_is_refused(self, conv, message):
         with pytest.raises((ValueError, AssertionError), match=message):
             tq.convert(tq.prepare(stubbed(conv()).eval()))
+
+
+@instantiate_parametrized_tests
+class TestQuantizeEagerSwap:
+    def test_users_module_converts_without_the_newer_argument_and_keeps_one_of_each_hook(self):
+        model = configured(nn.Sequential(Scaled("kept"), nn.ReLU()), tq.default_qconfig)
+        for layer in model:
+            layer.register_forward_hook(lambda module, inputs, output: output + 1)
+        tq.propagate_qconfig_(model)
+        result = tq.convert(model, {Scaled: ObservedScaled})
+        assert (type(result[0]), result(torch.tensor(1.0))) == (ObservedScaled, 5)
+
+    def test_custom_module_keeps_its_hooks(self):
+        model = nn.Sequential(configured(ObservedScaled("kept"), tq.default_qconfig))
+        model[0].activation_post_process = tq.FixedQParamsObserver(1, 0)
+        model[0].register_forward_hook(lambda module, inputs, output: output + 1)
+        to_quantized = {"observed_to_quantized_custom_module_class": {ObservedScaled: QuantizedScaled}}
+        assert tq.convert(model, convert_custom_config_dict=to_quantized)(1) == 4

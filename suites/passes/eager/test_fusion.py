@@ -88,6 +88,17 @@ class TestQuantizeEager:
         assert (len(fused[0]._forward_pre_hooks), len(fused[0]._forward_hooks)) == (1, 1)
         assert_preserves_float(model, fused, (images(),))
 
+    def test_hooks_of_three_modules_run_once(self):
+        model = conv_bn_relu()
+        model[0].register_forward_pre_hook(lambda module, inputs: inputs[0] + 1)
+        model[2].register_forward_hook(lambda module, inputs, output: output * 2)
+        assert_preserves_float(model, tq.fuse_modules_qat(model, whole(model)), (images(),))
+
+    def test_placeholders_take_the_mode_of_the_first_module(self):
+        model = nn.Sequential(nn.Linear(4, 4).eval(), nn.ReLU())
+        assert not tq.fuse_modules(model, whole(model))[1].training
+        assert fusers.get_fuser_method((nn.Linear, nn.BatchNorm1d)) is fusers.fuse_linear_bn
+
     @cases("fuse, training", inference=(tq.fuse_modules, False), training=(tq.fuse_modules_qat, True))
     def test_users_own_fusion(self, fuse, training):
         model = nn.Sequential(nn.Linear(4, 4), nn.Tanh())

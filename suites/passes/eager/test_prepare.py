@@ -1,14 +1,14 @@
 """How qconfigs spread through a module tree, and which modules `prepare` then observes."""
 
 import copy
+from importlib import import_module
 
 import pytest
 import torch
 from torch import nn
 from torch.ao import quantization as tq
-from torch.ao.nn import intrinsic
+from torch.ao.nn import intrinsic, qat
 from torch.ao.nn.quantized import FloatFunctional
-from torch.ao.quantization.quantize import _get_observer_dict
 
 from qtest import instantiate_parametrized_tests
 from qtest.graph.cases import Net, narrowing_batches
@@ -19,6 +19,8 @@ from qtest.suites.passes.eager.parts import configured, leaves, observed_names, 
 from qtest.suites.passes.inputs import rows
 
 pytestmark = pytest.mark.flow("eager")
+
+flow = import_module("torch.ao.quantization.quantize")  # The package has a function of that name.
 
 
 def marked(mark):
@@ -93,7 +95,7 @@ class TestQuantizeEager:
         ).eval()
         prepared, batches, found = tq.prepare(stubbed(model, marked(255))), narrowing_batches(16, 4), {}
         calibrate(prepared, batches)
-        _get_observer_dict(prepared, found)
+        flow._get_observer_dict(prepared, found)
         for name, part in {"quant": torch.clone, "module.linear": model.linear, "module.sum": model}.items():
             observer = found[f"{name}.activation_post_process"]
             by_hand.assert_on_grid(*observer.calculate_qparams(), *(part(x) for (x,) in batches))
@@ -125,3 +127,50 @@ class TestQuantizeEager:
         wrapped = tq.add_quant_dequant(copy.deepcopy(model))
         assert leaves(wrapped) == "Linear QuantStub DeQuantStub Linear ELU"
         assert wrapped[1][0].quant.qconfig.activation().quant_max == 1
+
+    def test_prepare_is_silent_if_any_module_has_a_qconfig(self, recwarn):
+        model = nested()
+        configured(model[0], marked(1))
+        assert observed_names(tq.prepare(model)) == ["0"]
+        assert not any("qconfig" in str(warning.message) for warning in recwarn)
+
+    def test_qconfig_is_checked_as_it_spreads(self):
+        with pytest.raises(AssertionError, match="Per channel weight observer is not supported"):
+            tq.propagate_qconfig_(
+                nn.Sequential(nn.ConvTranspose1d(1, 1, 1)), {"": tq.default_per_channel_qconfig}
+            )
+
+    def test_observer_without_memory_sees_the_input_before_the_users_hooks(self):
+        linear, x = nn.Linear(4, 4), rows()
+        linear.register_forward_pre_hook(lambda module, inputs: inputs[0] * 100)
+        qconfig = marked(255)._replace(
+            activation=tq.MovingAverageMinMaxObserver.with_args(averaging_constant=1)
+        )
+        prepared = tq.prepare(configured(nn.Sequential(linear), qconfig))
+        prepared(x)
+        by_hand.assert_on_grid(*prepared[0].activation_post_process.calculate_qparams(), x)
+        torch.testing.assert_close(tq.convert(prepared, mapping={})(x), linear(x))
+
+    def test_users_training_module_is_observed_despite_its_child(self):
+        model = configured(nn.Sequential(qat.Linear(4, 4, qconfig=tq.default_qat_qconfig)), marked(1))
+        assert "0" in observed_names(tq.prepare(model, allow_list={qat.Linear}))
+        assert "0" not in observed_names(tq.prepare(model, allow_list={nn.ELU}))
+
+    def test_devices_of_a_model_leave_out_meta(self):
+        for on_cpu in (nn.Linear(1, 1), nn.BatchNorm1d(1, affine=False)):
+            model = nn.Sequential(nn.BatchNorm1d(1, device="meta"), on_cpu)
+            assert flow._get_unique_devices_(model) == {torch.device("cpu")}
+
+    @cases(
+        "step",
+        observers=lambda model: tq.prepare(model)[0].activation_post_process,
+        new_modules=lambda model: tq.convert(model, {nn.Linear: qat.Linear})[0].weight_fake_quant,
+    )
+    def test_what_is_added_goes_to_the_models_only_device(self, step, monkeypatch):
+        """The model is said to be on the meta device, the only other one that every machine has."""
+        model = nn.Sequential(configured(nn.Linear(1, 1), tq.default_qat_qconfig))
+        monkeypatch.setattr(flow, "_get_unique_devices_", lambda _: {torch.device("meta")})
+        assert {buffer.device.type for buffer in step(model).buffers()} == {"meta"}
+        monkeypatch.setattr(flow, "_get_unique_devices_", lambda _: {torch.device("cuda", n) for n in (0, 1)})
+        with pytest.raises(AssertionError, match="only works with cpu or single-device CUDA"):
+            step(model)

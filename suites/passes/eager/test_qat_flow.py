@@ -28,13 +28,7 @@ pytestmark = pytest.mark.flow("eager")
 
 def train(model, x, target, steps=12):
     """Returns the loss at each step."""
-    optimizer, losses = torch.optim.SGD(model.parameters(), lr=0.1), []
-    for _ in range(steps):
-        optimizer.zero_grad()
-        losses.append((model(x) - target).square().mean())
-        losses[-1].backward()
-        optimizer.step()
-    return losses
+    return [by_hand.descend(model, (model(x) - target).square().mean()) for _ in range(steps)]
 
 
 def conv_and_norm():

@@ -1,4 +1,4 @@
-"""Every module of `torch.ao.nn` that stands in for float ones, and how to build either with unusual settings."""
+"""The modules of `torch.ao.nn` that stand in for float ones, and how to build both in unusual ways."""
 
 import inspect
 import re

@@ -38,7 +38,7 @@ class TestQuantizeFx:
         assert (
             config.to_dict() == getattr(kind(), f"set_{attribute}")(["entry"]).to_dict() == {key: ["entry"]}
         )
-        assert kind().to_dict() == {}
+        assert (kind().to_dict(), repr(kind())) == ({}, f"{kind.__name__}({{}})")
 
     def test_custom_config_module_classes(self):
         pairs = {nn.GELU: nn.ELU, nn.SiLU: nn.Mish}

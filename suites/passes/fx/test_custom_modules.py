@@ -4,6 +4,7 @@ import copy
 from functools import partial
 
 import pytest
+import torch
 from torch import nn
 from torch.ao import nn as aonn
 from torch.ao import quantization as tq
@@ -11,11 +12,12 @@ from torch.ao.quantization.backend_config import BackendConfig
 from torch.ao.quantization.fx.custom_config import ConvertCustomConfig, PrepareCustomConfig
 from torch.ao.quantization.quantize_fx import convert_to_reference_fx
 
-from qtest import instantiate_backend_tests
+from qtest import instantiate_backend_tests, instantiate_parametrized_tests
 from qtest.catalog.defects.passes.fx_custom import fx_layer_after_standalone_stays_float
 from qtest.defects import known
 from qtest.graph import fx, qconfigs
 from qtest.graph.assertions import (
+    assert_agree,
     assert_close_to_float,
     assert_kernels,
     assert_matches_reference,
@@ -180,3 +182,29 @@ class TestQuantizeFx:
             prepared = observed(model, rows(), prepare_custom_config=config)
         with pytest.warns(FutureWarning, match="convert_custom_config_dict"):
             assert convert_to_reference_fx(prepared, config).kept == 1
+
+
+@instantiate_parametrized_tests
+class TestQuantizeFxReference:
+    def test_custom_module_that_is_called_twice_is_swapped_once(self):
+        model, configs = (
+            Net(lambda m, x: m.block(m.block(x)), block=Block()),
+            custom_configs(Block, ObservedBlock, None),
+        )
+        prepared = observed(model, rows(), prepare_custom_config=configs["prepare_custom_config"])
+        assert_outline(prepared, "obs0 ObservedBlock obs1 ObservedBlock obs2")
+
+    def test_standalone_module_takes_only_its_listed_inputs_quantized(self):
+        class Sum(nn.Module):
+            def forward(self, first, second, third):
+                return first + second + third
+
+        inner = PrepareCustomConfig().set_input_quantized_indexes([1])
+        config = PrepareCustomConfig().set_standalone_module_name("block", None, (), inner, None)
+        model = Net(lambda m, x: m.block(x.sin(), y := x.cos(), third=x.tan()) * y.exp(), block=Sum()).eval()
+        reference = convert_to_reference_fx(
+            observed(copy.deepcopy(model), x := torch.rand(16, 4), prepare_custom_config=config)
+        )
+        (call,) = reference.graph.find_nodes(op="call_module", target="block")
+        assert [node.target for node in call.all_input_nodes] == ["sin", torch.quantize_per_tensor, "tan"]
+        assert_agree(model, reference, (x,), 25)

@@ -7,6 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.ao.quantization import QConfigMapping
 from torch.ao.quantization.fx import _equalize as equalize
 from torch.ao.quantization.quantize_fx import convert_fx, convert_to_reference_fx, prepare_fx
 
@@ -118,7 +119,7 @@ class TestQuantizeFxModels:
 
     def test_equalization_is_chosen_for_the_worst_layers(self):
         model, x = linears().eval(), uneven(*ROWS)
-        lowered = convert_fx(observed(copy.deepcopy(model), x, mapping=qconfigs.static_mapping()))
+        lowered = convert_fx(prepare(model, x, mapping=qconfigs.static_mapping()))
         by_layer = equalize.get_layer_sqnr_dict(observed(copy.deepcopy(model), x), lowered, x)
         assert float(by_layer["1"]) == pytest.approx(sqnr(model(x), lowered(x)), abs=0.01)
         chosen = equalize.get_equalization_qconfig_dict({"a": 30.0, "b": 10.0, "c": 20.0}, 2)
@@ -257,3 +258,50 @@ class TestQuantizeFx:
             defect, instead=mistake and (lambda: assert_equalized_to(mistake(copy.deepcopy(model), x)))
         ):
             assert_equalized_to(model)
+
+    def test_equalization_observers_start_with_their_settings_and_no_scale(self):
+        options = {
+            "dtype": torch.int8,
+            "qscheme": torch.per_tensor_symmetric,
+            "quant_min": -7,
+            "quant_max": 5,
+        }
+        inputs, weights = (
+            equalize._InputEqualizationObserver(**options),
+            equalize._WeightEqualizationObserver(**options),
+        )
+        for outer, inner in ((inputs, inputs.input_obs), (weights, weights.weight_col_obs)):
+            assert (outer.dtype, outer.qscheme, outer.equalization_scale) == (
+                torch.int8,
+                options["qscheme"],
+                1,
+            )
+            assert {name: getattr(inner, name) for name in options} == options | {
+                "qscheme": torch.per_channel_symmetric
+            }
+        assert weights.ch_axis == weights.weight_col_obs.ch_axis
+        assert equalize._InputEqualizationObserver().input_obs.qscheme == torch.per_channel_affine
+
+    @cases("widths", one_input=(1, 2, 3), one_between=(2, 1, 3))
+    def test_equalization_of_a_single_column(self, widths):
+        """A scale of one element must not pass for the 1 that means no scale."""
+        model, x = nn.Sequential(*map(nn.Linear, widths, widths[1:])).eval(), uneven(32, widths[0])
+        equalized = equalize._convert_equalization_ref(prepare(model, x))
+        torch.testing.assert_close(
+            equalized.get_submodule("1").weight, model[1].weight / scales(model[0](x), model[1].weight)
+        )
+        assert_preserves_float(model, equalized, (x,))
+
+    def test_equalization_leaves_a_column_that_is_constant_on_both_sides(self):
+        inputs, weights = equalize.input_equalization_observer(), equalize.weight_equalization_observer()
+        inputs(torch.ones(2, 2)), weights(torch.ones(2, 2))
+        assert equalize.calculate_equalization_scale(inputs, weights).tolist() == [1, 1]
+
+    def test_equalization_by_type_reaches_a_fused_module_beside_a_float_branch(self):
+        model = Net(lambda m, x: (m.relu(m.a(x)), x.sin()), a=nn.Linear(4, 4), relu=nn.ReLU())
+        config = {
+            "object_type": [(kind, equalize.default_equalization_qconfig) for kind in (nn.Linear, nn.ReLU)]
+        }
+        mapping = everywhere().set_object_type("sin", None)
+        prepared = prepare_fx(model, mapping, (), _equalization_config=QConfigMapping.from_dict(config))
+        assert_outline(prepared, "obs0 _InputEqualizationObserver LinearReLU obs1 sin")

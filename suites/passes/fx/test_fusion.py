@@ -121,3 +121,10 @@ class TestQuantizeFx:
         traced = torch.fx.symbolic_trace(net(lambda m, x: torch.add(m.relu(m.conv(x)), x.T).sin()))
         (last,) = traced.graph.output_node().args
         assert _is_match(dict(traced.named_modules()), last, pattern) is matches
+
+    def test_fuser_gets_the_name_of_a_method(self):
+        pattern = BackendPatternConfig((nn.Conv2d, "tanh")).set_fuser_method(
+            lambda is_qat, conv, method: nn.Sequential(conv, {"tanh": nn.Tanh}[method]())
+        )
+        backend = BackendConfig().set_backend_pattern_config(pattern)
+        check_fusion(net(lambda m, x: m.conv(x).tanh()), images(), "Sequential", backend_config=backend)

@@ -13,7 +13,7 @@ from torch.ao.quantization.backend_config import (
     DTypeWithConstraints,
 )
 from torch.ao.quantization.fx.custom_config import PrepareCustomConfig
-from torch.ao.quantization.quantize_fx import convert_to_reference_fx, prepare_qat_fx
+from torch.ao.quantization.quantize_fx import convert_to_reference_fx, prepare_fx, prepare_qat_fx
 
 from qtest import instantiate_parametrized_tests
 from qtest.graph.assertions import assert_outline
@@ -22,7 +22,7 @@ from qtest.graph.stages import tensors
 from qtest.graph.structure import outline
 from qtest.suites.passes import by_hand
 from qtest.suites.passes.cases import cases
-from qtest.suites.passes.fx.parts import PLAIN, everywhere, observed
+from qtest.suites.passes.fx.parts import PLAIN, backend_of, everywhere, observed
 from qtest.suites.passes.inputs import images, rows
 
 pytestmark = pytest.mark.flow("fx")
@@ -86,6 +86,10 @@ class TestQuantizeFx:
         weight_but_not_bias=(lambda m, x: F.linear(x, m.w, m.v), "obs0 obs1 linear obs2"),
         weight_by_keyword=(lambda m, x: F.linear(x, weight=m.w, bias=m.v), "obs0 obs1 linear obs2"),
         not_a_mask=(masked, "obs0 Conv2d obs1 gt contiguous masked_fill"),
+        not_a_mask_of_another_shape=(
+            lambda m, x: m.a(x).masked_fill((x > 0).permute(0, 1, 3, 2).contiguous(), 1.0),
+            "obs0 Conv2d obs1 gt permute contiguous masked_fill",
+        ),
         not_a_size=(sized, "obs0 Conv2d obs1 size mul view obs1 getattr getitem getattr add add obs1"),
         not_a_number_from_sizes=(lambda m, x: m.a(x) * (x.size(0) - 1), "obs0 Conv2d obs1 size sub mul obs1"),
         not_a_list_of_sizes=(
@@ -95,7 +99,9 @@ class TestQuantizeFx:
         nested_outputs=(lambda m, x: {"a": [m.a(x), None], "b": (x,)}, "obs0 Conv2d obs1"),
     )
     def test_observer_placement(self, forward, expected):
-        assert_outline(observed(net(forward), images()), expected)
+        prepared = observed(net(forward), images())
+        assert_outline(prepared, expected)
+        assert all(node.users for node in prepared.graph.nodes if node.name.startswith("activation"))
 
     @cases(
         "qconfig, expected",
@@ -108,6 +114,16 @@ class TestQuantizeFx:
     def test_observer_placement_follows_the_qconfig(self, qconfig, expected):
         model = Net(lambda m, x: F.linear(F.linear(x, m.w), m.v), w=torch.randn(6, 4), v=torch.randn(3, 6))
         assert_outline(observed(model, rows(), mapping=everywhere(qconfig)), expected)
+
+    @cases(
+        "forward, name",
+        group=(lambda m, x: F.group_norm(x, 2, m.v[:4], m.v[:4]), "group_norm"),
+        instance=(lambda m, x: F.instance_norm(x, None, None, m.v[:4], m.v[:4]), "instance_norm"),
+        layer=(lambda m, x: F.layer_norm(x, (4,), m.v[:4], m.v[:4]), "layer_norm"),
+    )
+    def test_weight_of_a_norm_stays_float_whatever_the_qconfig(self, forward, name):
+        prepared = prepare_fx(net(forward), everywhere(), (), backend_config=backend_of(getattr(F, name)))
+        assert_outline(prepared, f"obs0 getitem getitem {name} obs1")
 
     def test_weight_of_a_norm_is_not_observed(self):
         model = net(lambda m, x: F.layer_norm(x, (6,), m.v, m.v))
@@ -225,3 +241,51 @@ class TestQuantizeFx:
     def test_constant_output_is_refused(self):
         with pytest.raises(Exception, match="Unhandled type for returned node"):
             observed(Net(lambda m, x: (x, 3)), rows())
+
+    def test_outputs_keep_their_containers(self):
+        result = observed(Net(lambda m, x: ([x], (x,))), rows())(rows())
+        assert [isinstance(part, tuple) for part in (result, *result)] == [True, False, True]
+
+    @cases(
+        "forward",
+        first=lambda m, x: torch.cat([x, m.a(x)]),
+        second=lambda m, x: torch.cat([m.a(x), x]),
+    )
+    def test_cat_with_a_quantized_input_has_no_observer_to_share(self, forward):
+        config = PrepareCustomConfig().set_input_quantized_indexes([0])
+        assert_outline(observed(net(forward), images(), prepare_custom_config=config), "Conv2d obs0 cat")
+
+    def test_observers_are_made_on_the_device_of_the_model(self):
+        model = Net(lambda m, x: F.linear(x, m.w), w=torch.ones(6, 4, device="meta"))
+        prepared = prepare_fx(model, everywhere(), ())
+        assert {buffer.device.type for buffer in prepared.buffers()} == {"meta"}
+
+    @cases(
+        "dtypes, expected",
+        any=(DTypeConfig(), "obs0 sin obs1 stack obs2"),
+        any_input=(DTypeConfig(output_dtype=torch.quint8), "obs0 sin obs1 stack obs2"),
+        other_input=(DTypeConfig(torch.qint8, torch.quint8), "sin stack"),
+        other_output=(DTypeConfig(torch.quint8, torch.qint8), "sin stack"),
+        dynamic=(DTypeConfig(torch.quint8, torch.quint8, is_dynamic=True), "sin stack"),
+    )
+    def test_backend_needs_each_dtype_that_it_names(self, dtypes, expected):
+        model, backend = (
+            Net(lambda m, x: torch.stack([x.sin(), x])),
+            backend_of("sin", torch.stack, dtypes=dtypes),
+        )
+        assert_outline(prepare_fx(model, everywhere(), (), backend_config=backend), expected)
+
+    def test_operator_after_one_that_the_backend_refuses_observes_its_input(self):
+        backend = backend_of("cos").set_backend_pattern_configs(
+            backend_of("sin", dtypes=DTypeConfig(torch.qint8)).configs
+        )
+        prepared = prepare_fx(Net(lambda m, x: x.sin().cos()), everywhere(), (), backend_config=backend)
+        assert_outline(prepared, "sin obs0 cos obs1")
+
+    @cases(
+        "qconfig, expected",
+        static=(tq.float16_static_qconfig, "obs0 obs1 obs2 linear obs3"),
+        integer_weights=(tq.float16_static_qconfig._replace(weight=PLAIN.weight), "obs0 obs1 linear obs2"),
+    )
+    def test_bias_is_observed_only_if_all_is_in_float16(self, qconfig, expected):
+        assert outline_on(linear_backend(None, None, None), qconfig) == expected

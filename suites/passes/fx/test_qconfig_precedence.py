@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch import nn
 from torch.ao import quantization as tq
+from torch.ao.nn import qat
 from torch.ao.quantization.quantize_fx import convert_to_reference_fx, prepare_fx, prepare_qat_fx
 
 from qtest import instantiate_parametrized_tests
@@ -173,3 +174,17 @@ class TestQuantizeFx:
             observed(two_linears(), rows(), _equalization_config=PLAIN)
         with pytest.raises(AssertionError, match="qconfig_mapping must be None or a QConfigMapping"):
             convert_to_reference_fx(observed(two_linears(), torch.randn(2, 4)), qconfig_mapping=PLAIN)
+
+    @cases(
+        "mapping, kinds",
+        by_name=(everywhere(tq.default_qat_qconfig).set_module_name("0", None), [nn.Linear, qat.Linear]),
+        by_type=(by_type(tq.default_qat_qconfig, nn.Linear), [qat.Linear] * 2),
+    )
+    def test_only_layers_with_a_qconfig_become_training_modules(self, mapping, kinds):
+        prepared = prepare_qat_fx(two_linears(), mapping, ())
+        assert [type(prepared.get_submodule(name)) for name in "01"] == kinds
+
+    def test_convert_gives_a_fused_module_the_qconfig_of_its_parts(self):
+        model, mapping = nn.Sequential(nn.Linear(4, 4), nn.ReLU()), by_type(PLAIN, nn.Linear, nn.ReLU)
+        reference = convert_to_reference_fx(observed(model, rows(), mapping=mapping), qconfig_mapping=mapping)
+        assert_outline(reference, "q dq LinearReLU q dq")

@@ -134,10 +134,8 @@ class TestQuantizeFx:
         prepared = prepare_qat_fx(
             nn.Sequential(conv, norm, nn.ReLU()), everywhere(tq.default_qat_qconfig), (images(),)
         )
-        optimizer = torch.optim.SGD(prepared.parameters(), lr=0.1)
         before = conv.weight.clone()
-        prepared(images()).square().mean().backward()
-        optimizer.step()
+        by_hand.descend(prepared, prepared(images()).square().mean())
         folded = convert_to_reference_fx(prepared).get_submodule("0.0")
         assert not torch.equal(conv.weight, before)
         torch.testing.assert_close((folded.weight, folded.bias), by_hand.fold(conv, norm))

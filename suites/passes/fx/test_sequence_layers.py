@@ -20,6 +20,7 @@ from qtest.graph.cases import Net
 from qtest.graph.diagnosis import sqnr
 from qtest.graph.structure import outline
 from qtest.suites.passes.cases import cases
+from qtest.suites.passes.engines import once_for_all_engines
 from qtest.suites.passes.fx.parts import PLAIN, custom_configs, observed
 
 pytestmark = pytest.mark.flow("fx")
@@ -65,6 +66,27 @@ PARTS = {
     "cell_state_obs_ctr": (2**-6, 120),
     "hidden_state_obs_ctr": (2**-7, 130),
 }
+
+
+@once_for_all_engines
+def lstm_by_parts(split_gates):
+    """A float LSTM, its inputs, the LSTM with a fixed grid for each part, and the reference made of that."""
+    lstm, (x, hidden, cell) = nn.LSTM(4, 6, 2).eval(), sequence_and_state()
+    lstm.qconfig, inputs = PLAIN, (x, (hidden.repeat(2, 1, 1), cell.repeat(2, 1, 1)))
+    grids = {part: fixed(*grid) for part, grid in PARTS.items()}
+    if not split_gates:  # Joined gates are cut apart in float, so a fixed grid would clip their inputs.
+        del grids["sigmoid_obs_ctr"], grids["tanh_obs_ctr"]
+    prepared = lstm_utils._get_lstm_with_individually_observed_parts(
+        lstm, (x[0], (hidden[0], cell[0])), **grids, split_gates=split_gates
+    )
+    prepared(*inputs)
+    return lstm, inputs, prepared, lstm_utils._get_reference_quantized_lstm_module(prepared)
+
+
+def grids_after(cell, *targets):
+    nodes = (node for node in cell.graph.nodes if node.target in targets)
+    observers = (cell.get_submodule(next(iter(node.users)).target) for node in nodes)
+    return [(float(observer.scale), int(observer.zero_point)) for observer in observers]
 
 
 @instantiate_backend_tests
@@ -121,28 +143,18 @@ class TestQuantizeFxOps:
 
     @cases("split_gates", joined=False, split=True)
     def test_lstm_with_a_grid_for_each_part(self, split_gates):
-        lstm, (x, hidden, cell) = nn.LSTM(4, 6, 2).eval(), sequence_and_state()
-        lstm.qconfig, state = PLAIN, (hidden.repeat(2, 1, 1), cell.repeat(2, 1, 1))
-        grids = {part: fixed(*grid) for part, grid in PARTS.items()}
-        if (
-            not split_gates
-        ):  # The joined gates are cut apart in float, so a fixed grid would clip their inputs.
-            del grids["sigmoid_obs_ctr"], grids["tanh_obs_ctr"]
-        prepared = lstm_utils._get_lstm_with_individually_observed_parts(
-            lstm, (x[0], (hidden[0], cell[0])), **grids, split_gates=split_gates
-        )
+        lstm, (x, state), prepared, reference = lstm_by_parts(split_gates)
         assert_preserves_float(lstm, prepared, (x, state))
-        graph = prepared.layers[1].layer_fw.cell
-        observers = [
-            graph.get_submodule(next(iter(node.users)).target)
-            for node in graph.graph.nodes
-            if node.target in (torch.add, torch.mul)
-        ]
-        linear, _, _, cell_state, hidden_state = PARTS.values()
-        expected = [linear] * (4 if split_gates else 1) + [cell_state] * 3 + [hidden_state]
-        assert [(float(observer.scale), int(observer.zero_point)) for observer in observers] == expected
+        assert prepared.qconfig is lstm.qconfig
 
-        reference = lstm_utils._get_reference_quantized_lstm_module(prepared)
+        linear, sigmoid, tanh, cell_state, hidden_state = PARTS.values()
+        cell = prepared.layers[-1].layer_fw.cell
+        expected = [linear] * (4 if split_gates else 1) + [cell_state] * 3 + [hidden_state]
+        assert grids_after(cell, torch.add, torch.mul) == expected
+        if split_gates:
+            gates = (f"{name}_gate" for name in ("input", "forget", "cell", "output"))
+            assert grids_after(cell, *gates) == [sigmoid, sigmoid, tanh, sigmoid]
+
         as_integers = partial(torch.quantize_per_tensor, scale=2**-5, zero_point=128, dtype=torch.quint8)
         output, (_, last_cell) = reference(as_integers(x), tuple(map(as_integers, state)))
         assert [(y.q_scale(), y.q_zero_point()) for y in (output, last_cell)] == [hidden_state, cell_state]

@@ -273,3 +273,7 @@ class TestFxDetectOutliers:
         for value in (-0.01, 1.01):
             with pytest.raises(AssertionError, match=f"{option} must be between 0 and 1"):
                 detectors.OutlierDetector(**{option: value})
+
+    def test_module_is_named_once_for_all_its_channels(self):
+        for batch in ([[1, 2, 20]] * 2, [[4, 4, 4]] * 2):
+            assert self.run(batch)[0].count("For Module 0") == 1

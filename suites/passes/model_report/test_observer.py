@@ -85,3 +85,20 @@ class TestModelReportObserver:
     def test_has_no_qparams(self):
         with pytest.raises(Exception, match="calculate_qparams should not be called for ModelReportObserver"):
             ModelReportObserver().calculate_qparams()
+
+    def test_single_channel_over_several_batches_and_after_a_reset(self):
+        observer = observing(
+            [torch.tensor([[1.0], [2.0], [8.0]]), torch.tensor([[2.0], [2.0], [4.0]])], comp_percentile=0.5
+        )
+        found = (
+            observer.min_val,
+            observer.max_val,
+            observer.average_percentile_ratio,
+            observer.percentile_batches_tracked,
+        )
+        assert [value.tolist() for value in found] == [[1], [8], [3], [2]]
+        observer.reset_batch_and_epoch_values()
+        torch.testing.assert_close(
+            observer.state_dict(), ModelReportObserver(comp_percentile=0.5).state_dict()
+        )
+        assert ModelReportObserver().average_batch_activation_range == 0

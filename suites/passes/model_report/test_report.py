@@ -133,6 +133,7 @@ class TestFxModelReportClass:
         assert not (
             advice.is_activation_dynamic or advice.is_weight_per_channel or advice.is_equalization_recommended
         )
+        assert advice.module_fqn == "name"
         advice.is_activation_dynamic, advice.is_weight_per_channel = dynamic, per_channel
         assert [*map(summary, advice.generate_quantization_qconfig(layer(1, 1, 1)))] == [
             *map(summary, expected)
@@ -285,6 +286,8 @@ class TestFxModelReportVisualizer:
         assert_plots = partial(
             pyplot.subplot().plot.assert_called_once_with, [0, 2], label="Average Value Across 2 Channels"
         )
+        pyplot.subplot().legend.assert_called_once()
+        pyplot.subplot().set_xlabel.assert_called_once_with("First idx of module")
         with known(
             model_report_plot_averages, when=not symmetric, instead=lambda: assert_plots([(1 + peak) / 2, 5])
         ):
@@ -296,6 +299,8 @@ class TestFxModelReportVisualizer:
     def test_histogram(self, visualizer, pyplot, feature, values, stacked):
         visualizer.generate_histogram_visualization(feature)
         pyplot.subplot().set_title.assert_called_once_with(f"{feature} Histogram")
+        pyplot.subplot().set_xlabel.assert_called_once_with(feature)
+        pyplot.subplot().set_ylabel.assert_called_once_with("Frequency")
         assert pyplot.method_calls[1:4] == [
             mock.call.hist(values, bins=10, stacked=stacked, rwidth=0.8),
             mock.call.xticks("edges"),

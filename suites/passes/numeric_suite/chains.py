@@ -3,14 +3,20 @@
 What any block receives and returns can then be worked out without the numeric suite.
 """
 
+import copy
+from functools import partial
+
 import torch
 import torch.nn.functional as F
 from torch import nn
 from torch.ao.ns._numeric_suite_fx import NSTracer
+from torch.ao.quantization.quantize_fx import convert_fx, prepare_fx, prepare_qat_fx
 
+from qtest import parametrize
+from qtest.graph import qconfigs
 from qtest.graph.cases import Net, randomize_norms
-from qtest.graph.stages import fresh
-from qtest.suites.passes.cases import cases
+from qtest.graph.stages import calibrate, fresh
+from qtest.suites.passes.engines import once_for_all_engines
 
 
 def function(call, *weight):
@@ -57,12 +63,45 @@ def chain(blocks, rank):
 
 
 WEIGHTED = {"linear": (linears, 0)} | {
-    f"conv{rank}d": (lambda rank=rank: convolutions(rank), rank) for rank in (1, 2, 3)
+    f"conv{rank}d": (partial(convolutions, rank), rank) for rank in (1, 2, 3)
 }
-each_weighted_chain = cases("blocks, rank", **WEIGHTED)
-each_kind_of_chain = cases(
-    "blocks, rank", linear=WEIGHTED["linear"], conv2d=WEIGHTED["conv2d"], unweighted=(unweighted, 2)
-)
+CHAINS = WEIGHTED | {
+    "unweighted": (unweighted, 2),
+    "conv2d_modules": (lambda: convolutions(2)[:4], 2),
+    "unweighted_modules": (
+        lambda: [nn.Conv2d(4, 6, 1), nn.MaxPool2d(2), function(F.relu), nn.BatchNorm2d(6)],
+        2,
+    ),
+    "functional_conv2d": (lambda: [nn.Conv2d(4, 3, 1), convolutions(2)[4]], 2),
+    "hardswish": (lambda: [nn.Linear(4, 6), nn.Hardswish()], 0),
+    "module_and_function": (lambda: [nn.Sequential(nn.Linear(4, 3)), function(F.linear, 2, 3)], 0),
+}
+
+
+def each_chain(*names):
+    return parametrize("name", names, name_fn=str)
+
+
+def calibrated(model, batches, mapping=None):
+    prepared = prepare_fx(copy.deepcopy(model), mapping or qconfigs.static_mapping(), batches[0])
+    calibrate(prepared, batches)
+    return prepared
+
+
+def lower(prepared):
+    return convert_fx(copy.deepcopy(prepared))
+
+
+@once_for_all_engines
+def prepared_chain(name, training=False):
+    """One of `CHAINS`, its batches, and the model with calibrated observers or fake quantizers."""
+    blocks, rank = CHAINS[name]
+    model, batches = chain(blocks(), rank)
+    if not training:
+        return model, batches, calibrated(model, batches)
+    prepared = prepare_qat_fx(copy.deepcopy(model).train(), qconfigs.qat_mapping(), batches[0])
+    calibrate(prepared.eval(), batches)
+    return model, batches, prepared
 
 
 def block_values(model, inputs):

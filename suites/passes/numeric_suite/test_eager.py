@@ -1,5 +1,7 @@
 """The eager numeric suite, against layers called one at a time."""
 
+import copy
+
 import pytest
 import torch
 import torch.ao.nn.quantized as nnq
@@ -71,6 +73,8 @@ class TestNumericSuiteEager:
             assert torch.equal(pair["float"], getattr(lstm, f"weight_hh_l{layer}"))
             torch.testing.assert_close(pair["quantized"].dequantize(), pair["float"], atol=0.002, rtol=0)
         expected = {"float": [model(inputs)[0]], "quantized": [quantized(inputs)[0]]}
+        logs = ns.compare_model_outputs(copy.deepcopy(model), copy.deepcopy(quantized), inputs)
+        assert_same({side: [log[0][0]] for side, log in logs["a.b.lstm.stats"].items()}, expected)
         assert_same(ns.compare_model_stub(model, quantized, {nn.LSTM}, inputs), {"a.b.lstm.stats": expected})
 
     def test_compare_model_outputs(self):

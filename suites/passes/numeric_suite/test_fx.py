@@ -26,15 +26,17 @@ from qtest.graph.diagnosis import sqnr
 from qtest.graph.stages import calibrate, run
 from qtest.suites.passes.cases import cases
 from qtest.suites.passes.numeric_suite.chains import (
+    CHAINS,
+    WEIGHTED,
     assert_same,
     block_values,
+    calibrated,
     chain,
     column,
-    convolutions,
-    each_kind_of_chain,
-    each_weighted_chain,
+    each_chain,
     function,
-    linears,
+    lower,
+    prepared_chain,
     quantized_values,
 )
 
@@ -76,44 +78,42 @@ def assert_rounded_from(quantized, weight):
 
 @instantiate_backend_tests
 class TestFXNumericSuiteCoreAPIs:
-    @each_weighted_chain
-    @cases("flow", static=fx.static, qat=fx.qat)
-    def test_extract_weights(self, backend, blocks, rank, flow):
-        if (backend.engine, rank) == ("qnnpack", 3):
+    @each_chain(*WEIGHTED)
+    @cases("training", static=False, qat=True)
+    def test_extract_weights(self, backend, name, training):
+        if (backend.engine, name) == ("qnnpack", "conv3d"):
             unsupported("QNNPACK cannot unpack the weight of a 3-d convolution")
-        model, batches = chain(blocks(), rank)
-        stages = flow(model, batches)
-        results = ns.extract_weights("a", stages.prepared, "b", stages.lowered)
-        expected = [weight_of(block, folded=flow is fx.static) for block in model]
+        model, _, prepared = prepared_chain(name, training)
+        results = ns.extract_weights("a", prepared, "b", lower(prepared))
+        expected = [weight_of(block, folded=not training) for block in model]
         assert_same(only(column(results, "weight", "a")), expected)
         assert [fqn[0] for fqn in column(results, "weight", "b", "fqn")] == [*map(str, range(len(model)))]
         for quantized, block in zip(only(column(results, "weight", "b")), model, strict=True):
             weight = weight_of(block, folded=True)
             as_2d = partial(assert_rounded_from, quantized, weight.unsqueeze(2))
             with known(
-                extracted_conv1d_weight_rank, when=rank == 1 and isinstance(block, Net), instead=as_2d
+                extracted_conv1d_weight_rank, when=name == "conv1d" and isinstance(block, Net), instead=as_2d
             ):
                 assert_rounded_from(quantized, weight)
 
-    @each_weighted_chain
-    def test_extract_weights_of_an_unfused_model(self, blocks, rank):
+    @each_chain(*WEIGHTED)
+    def test_extract_weights_of_an_unfused_model(self, name):
+        blocks, rank = CHAINS[name]
         model, _ = chain(blocks(), rank)
         results = ns.extract_weights("a", model, "b", copy.deepcopy(model))
         assert_same(only(column(results, "weight", "a")), [weight_of(block, folded=False) for block in model])
 
     def test_results_describe_their_nodes(self):
-        model, batches = chain([nn.Sequential(nn.Linear(4, 3)), function(F.linear, 2, 3)], 0)
-        stages = fx.static(model, batches)
+        _, batches, prepared = prepared_chain("module_and_function")
+        lowered = lower(prepared)
         names = [
-            node.name
-            for node in stages.lowered.graph.nodes
-            if node.target in ("0.0", torch.ops.quantized.linear)
+            node.name for node in lowered.graph.nodes if node.target in ("0.0", torch.ops.quantized.linear)
         ]
         kinds = ["torch.ao.nn.quantized.modules.linear.Linear", torch.typename(torch.ops.quantized.linear)]
         for kind, results in [
-            ("weight", ns.extract_weights("a", stages.prepared, "b", stages.lowered)),
-            ("node_output", logged(stages.prepared, stages.lowered, batches)),
-            ("node_output", shadowed(stages.prepared, stages.lowered, batches[0])),
+            ("weight", ns.extract_weights("a", prepared, "b", lowered)),
+            ("node_output", logged(prepared, lowered, batches)),
+            ("node_output", shadowed(prepared, lowered, batches[0])),
         ]:
             expected = {
                 "ref_node_name": names,
@@ -127,15 +127,15 @@ class TestFXNumericSuiteCoreAPIs:
             assert list(results) == names and column(results, kind, "a", "fqn") == ["0.0", "1"]
             assert column(results, kind, "a", "ref_node_target_type")[0] == "torch.nn.modules.linear.Linear"
 
-    @each_kind_of_chain
-    def test_add_loggers(self, blocks, rank):
-        model, batches = chain(blocks(), rank)
-        stages = fx.static(model, batches)
-        results = logged(stages.prepared, stages.lowered, batches, should_log_inputs=True)
-        for name, values_of, source in [("a", block_values, model), ("b", quantized_values, stages.lowered)]:
+    @each_chain("linear", "conv2d", "unweighted")
+    def test_add_loggers(self, name):
+        model, batches, prepared = prepared_chain(name)
+        lowered = lower(prepared)
+        results = logged(prepared, lowered, batches, should_log_inputs=True)
+        for side, values_of, source in [("a", block_values, model), ("b", quantized_values, lowered)]:
             values = [*zip(*(values_of(source, batch) for batch in batches), strict=True)]
-            assert_same(column(results, "node_input", name), values[:-1])
-            assert_same(column(results, "node_output", name), values[1:])
+            assert_same(column(results, "node_input", side), values[:-1])
+            assert_same(column(results, "node_output", side), values[1:])
 
     def test_add_loggers_to_unfused_and_fake_quantized_models(self):
         model, batches = chain(
@@ -151,8 +151,8 @@ class TestFXNumericSuiteCoreAPIs:
             return torch.cat([m.a(x) * x + 2, x], dim=1)
 
         model, batches = chain([Net(wiring, a=nn.Linear(4, 4))], 0)
-        (x,), stages = batches[0], fx.static(model, batches)
-        results = logged(stages.prepared, stages.lowered, [(x,)], should_log_inputs=True)
+        (x,), prepared = batches[0], calibrated(model, batches)
+        results = logged(prepared, lower(prepared), [(x,)], should_log_inputs=True)
         ns.extend_logger_results_with_comparison(results, "a", "b", lambda a, b: (a, b.dequantize()), "pair")
         y = model[0].a(x)
         expected = [{(0, 0): x}, {(0, 0): y, (1, 0): x}, {(0, 0): y * x}, {(0, 0): y * x + 2, (0, 1): x}]
@@ -166,27 +166,19 @@ class TestFXNumericSuiteCoreAPIs:
             assert all(sqnr(*pair) > 10 for pair in pairs.values())
 
     @cases(
-        "blocks, rank, defects",
-        linear=(linears, 0, []),
-        conv2d=(lambda: convolutions(2)[:4], 2, []),
-        unweighted=(
-            lambda: [nn.Conv2d(4, 6, 1), nn.MaxPool2d(2), function(F.relu), nn.BatchNorm2d(6)],
-            2,
-            [],
-        ),
-        functional_conv2d=(
-            lambda: [nn.Conv2d(4, 3, 1), convolutions(2)[4]],
-            2,
-            [shadow_copy_refuses_overloads],
-        ),
-        hardswish=(lambda: [nn.Linear(4, 6), nn.Hardswish()], 0, [shadow_takes_quantized_module_for_float]),
+        "name, defects",
+        linear=("linear", []),
+        conv2d=("conv2d_modules", []),
+        unweighted=("unweighted_modules", []),
+        functional_conv2d=("functional_conv2d", [shadow_copy_refuses_overloads]),
+        hardswish=("hardswish", [shadow_takes_quantized_module_for_float]),
     )
-    def test_float_shadows_quantized(self, blocks, rank, defects):
-        model, batches = chain(blocks(), rank)
-        stages = fx.static(model, batches)
+    def test_float_shadows_quantized(self, name, defects):
+        model, batches, prepared = prepared_chain(name)
+        lowered = lower(prepared)
         with known(*defects):
-            results = shadowed(stages.prepared, stages.lowered, batches[0], should_log_inputs=True)
-        values = quantized_values(stages.lowered, batches[0])
+            results = shadowed(prepared, lowered, batches[0], should_log_inputs=True)
+        values = quantized_values(lowered, batches[0])
         inputs, given = (
             [value.dequantize() for value in values[:-1]],
             only(column(results, "node_input", "a")),
@@ -212,23 +204,23 @@ class TestFXNumericSuiteCoreAPIs:
             nn.Conv2d(4, 3, 1),
         ]
         model, batches = chain([*blocks, function(F.relu6), nn.Conv2d(3, 2, 1)], 2)
-        stages = fx.static(model, batches)
-        results = shadowed(stages.lowered, model, batches[0])
-        exact, rounded = block_values(model, batches[0]), quantized_values(stages.lowered, batches[0])
+        lowered = lower(calibrated(model, batches))
+        results = shadowed(lowered, model, batches[0])
+        exact, rounded = block_values(model, batches[0]), quantized_values(lowered, batches[0])
         assert {"_0", "_2", "_4"} <= set(results) and "_6" not in results
         for place in (0, 2, 4):
             x = torch.quantize_per_tensor(
                 exact[place], rounded[place].q_scale(), rounded[place].q_zero_point(), torch.quint8
             )
             outputs = results[f"_{place}"]["node_output"]
-            assert_same(outputs["a"][0]["values"], [stages.lowered.get_submodule(str(place))(x)])
+            assert_same(outputs["a"][0]["values"], [lowered.get_submodule(str(place))(x)])
             assert_same(outputs["b"][0]["values"], [exact[place + 1]])
         reasons = [line.rpartition(", ")[2] for line in capsys.readouterr().out.splitlines()]
         assert "unsupported" in reasons and reasons[-1] == "unknown input qparams"
 
     def test_quantized_shadows_itself(self):
-        model, batches = chain(linears(), 0)
-        first, second = (fx.static(model, batches).lowered for _ in range(2))
+        _, batches, prepared = prepared_chain("linear")
+        first, second = lower(prepared), lower(prepared)
         results = shadowed(first, second, batches[0])
         assert_same(only(column(results, "node_output", "a")), quantized_values(second, batches[0])[1:])
 
@@ -369,7 +361,7 @@ class TestFXNumericSuiteCoreAPIs:
     @pytest.mark.flow("script")
     def test_scripted_loggers_and_comparison(self):
         model, batches = chain([nn.Linear(4, 3)], 0)
-        lowered = fx.static(model, batches).lowered
+        lowered = lower(calibrated(model, batches))
         models = [torch.jit.script(one) for one in ns.add_loggers("a", model, "b", lowered, ns.OutputLogger)]
         for instrumented in models:
             calibrate(instrumented, batches)

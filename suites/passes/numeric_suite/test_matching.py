@@ -31,6 +31,24 @@ class TestFXGraphMatcher:
         mixed_fusion=(lambda m, x: m.relu(x + x), ["add add relu"]),
         module_fusion=(lambda m, x: m.relu(m.bn(m.conv(x))), ["conv conv relu"]),
         observed=(lambda m, x: m.observer(m.relu(m.conv(m.fake(x)))), ["conv conv observer"]),
+        linear_and_norm=(lambda m, x: m.fake(m.bn1d(m.linear(x))), ["linear linear fake"]),
+        norm_and_function=(lambda m, x: F.relu(m.bn(m.conv(x))), ["conv conv relu"]),
+        observed_function=(lambda m, x: m.observer(F.relu(F.linear(x, m.w))), ["linear linear observer"]),
+        observed_alone=(lambda m, x: m.fake(m.conv(x)), ["conv conv fake"]),
+        **{
+            f"half_then_{name}": (
+                lambda m, x, name=name: getattr(m, name)(
+                    F.relu(F.linear(x.dequantize(), m.w)).to(torch.half)
+                ),
+                [f"dequantize linear {name}"],
+            )
+            for name in ("observer", "fake")
+        },
+        inside_a_fusion=(lambda m, x: ((y := m.conv(x)).tanh(), m.relu(y)), ["tanh " * 3, "conv conv relu"]),
+        end_inside_a_fusion=(
+            lambda m, x: ((y := m.bn(m.conv(x))).tanh(), m.relu(y)),
+            ["tanh " * 3, "conv conv relu"],
+        ),
         not_a_fusion=(lambda m, x: m.conv(m.relu(x)).sigmoid(), ["relu " * 3, "conv " * 3, "sigmoid " * 3]),
         half=(lambda m, x: F.relu(F.linear(x.dequantize(), m.w)).to(torch.half), ["dequantize linear to"]),
         not_half=(lambda m, x: F.relu(F.linear(x.dequantize(), m.w)).to(torch.int), ["linear linear relu"]),
@@ -48,6 +66,8 @@ class TestFXGraphMatcher:
             "observer": tq.MinMaxObserver(),
             "fake": tq.FakeQuantize(),
             "same": nn.Identity(),
+            "linear": nn.Linear(1, 1),
+            "bn1d": nn.BatchNorm1d(1),
             "unknown": nn.GLU(),
         }
         model = traced(function, **layers)
@@ -142,3 +162,11 @@ class TestFXGraphMatcher:
             torch.fx.node.map_arg(([x, 1], {"key": (tanh, sigmoid)}), lambda n: n)
         )
         assert walk.stack[1:] == [x, tanh, sigmoid]
+
+    def test_fusion_stops_at_what_was_seen_or_is_no_node(self):
+        model = traced(lambda m, x: x.tanh())
+        node = last_call(model)
+        assert not pattern_utils.end_node_matches_reversed_fusion(node, ("tanh",), model, {node})
+        for arguments in ((2,), ()):
+            node.args = arguments
+            assert not pattern_utils.end_node_matches_reversed_fusion(node, ("tanh",), model, set())

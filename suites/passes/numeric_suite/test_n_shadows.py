@@ -22,7 +22,14 @@ from qtest.graph.diagnosis import sqnr
 from qtest.graph.stages import calibrate, run
 from qtest.suites.passes.cases import cases
 from qtest.suites.passes.configs.summary import summary
-from qtest.suites.passes.numeric_suite.chains import assert_same, block_values, chain, function, linears
+from qtest.suites.passes.numeric_suite.chains import (
+    assert_same,
+    block_values,
+    calibrated,
+    chain,
+    function,
+    linears,
+)
 
 pytestmark = pytest.mark.flow("numeric_suite", "fx")
 
@@ -50,7 +57,7 @@ def measure(prepared, model, batches, **options):
 def alone(block, inputs, qconfig):
     """The outputs of a block that was quantized by itself."""
     batches = [(x,) for x in inputs]
-    lowered = fx.static(nn.Sequential(block), batches, everywhere(qconfig)).lowered
+    lowered = quantize_fx.convert_fx(calibrated(nn.Sequential(block), batches, everywhere(qconfig)))
     return [run(lowered, batch) for batch in batches]
 
 
@@ -150,7 +157,7 @@ class TestFXNumericSuiteNShadows:
             carried = [run(model[place], (x,)) for x in carried] if place else carried
             assert_same(logs[f"subgraph_{place}_0"][0]["values"], exact[place + 1])
             assert_same(logs[f"subgraph_{place}_1"][0]["values"], carried)
-        last = fx.static(model[3:], [(x,) for x in exact[3]], everywhere(COARSE)).lowered
+        last = quantize_fx.convert_fx(calibrated(model[3:], [(x,) for x in exact[3]], everywhere(COARSE)))
         assert_same(logs["subgraph_3_1"][0]["values"], [last(x) for x in carried])
 
     @cases("qconfig", per_tensor=FINE, per_channel=tq.default_per_channel_qconfig)

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.ao.nn import intrinsic
 from torch.ao.ns import _numeric_suite_fx as ns
-from torch.ao.ns.fx import mappings, utils, weight_utils
+from torch.ao.ns.fx import mappings, n_shadows_utils, utils, weight_utils
 
 from qtest import instantiate_parametrized_tests
 from qtest.catalog.defects.passes.numeric_suite import numeric_suite_keyword_input
@@ -61,6 +61,8 @@ class TestFXGraphMatcher:
             (nn.Embedding, nnq.Embedding),
             (operator.add, torch.add, quantized.add, quantized.add_relu),
             (F.layer_norm, quantized.layer_norm),
+            (torch.min,),
+            (torch.max,),
         ]:
             (name,) = {mappings.get_base_name_for_op(related, op) for op in group}
             assert name is not None
@@ -71,6 +73,10 @@ class TestFXGraphMatcher:
         mappings.add_op_to_sets_of_related_ops(related, "d", "b")
         mappings.add_op_to_sets_of_related_ops(related, "e", None)
         assert related == {"0": {"a"}, "1": {"b", "d"}, "2": {"e"}, "3": {"c"}}
+        for name in ("0", "1"):
+            del related[name]
+            mappings.add_op_to_sets_of_related_ops(related, "h", None)
+            assert related[name] == {"h"}
         with pytest.raises(AssertionError, match="g was not found"):
             mappings.add_op_to_sets_of_related_ops(related, "f", "g")
 
@@ -179,8 +185,9 @@ class TestFXGraphMatcher:
     def test_nth_input(self, function, index, expected):
         model = traced(function)
         node = last_call(model)
-        with pytest.raises(AssertionError, match="Index 3 out of range"):
-            utils.get_normalized_nth_input(node, model, 3)
+        beyond = 3 if node.target is F.elu else 2
+        with pytest.raises(AssertionError, match=f"Index {beyond} out of range"):
+            utils.get_normalized_nth_input(node, model, beyond)
         with known(numeric_suite_keyword_input, when="dtype" in node.kwargs):
             assert utils.get_normalized_nth_input(node, model, index) == expected
 
@@ -222,3 +229,14 @@ class TestFXGraphMatcher:
             model = traced(lambda m, x, weight=weight: operator.matmul(x, weight(x)))
             with pytest.raises(AssertionError, match=message):
                 extract(last_call(model), model)
+
+    @cases("first, second", tuples=((1,), [1]), lists=([1], (1,)), tensor=(torch.ones(1), (1,)))
+    def test_metrics_refuse_different_containers(self, first, second):
+        with pytest.raises(AttributeError, match=r"'(tuple|list)' object has no attribute 'dtype'"):
+            utils.compute_sqnr(first, second)
+
+    @cases("function", add=torch.add, mul=torch.mul, plus=operator.add, times=operator.mul)
+    def test_binary_function_cannot_be_inside_a_shadowed_chain(self, function):
+        model = traced(lambda m, x: function(x.tanh(), 2))
+        with pytest.raises(AssertionError, match="Unexpected binary function target"):
+            n_shadows_utils.create_submodule_from_subgraph(model, last_call(model).args[0], last_call(model))

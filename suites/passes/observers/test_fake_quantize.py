@@ -167,9 +167,25 @@ class TestObserverSettings:
         module = make()
         assert (module.scale.tolist(), module.zero_point.tolist(), module.ch_axis) == ([1.0], [0], ch_axis)
         assert (module.quant_min, module.quant_max, module.is_dynamic) == (0, 255, False)
+        assert module.observer_enabled == module.fake_quant_enabled == 1
         assert "fake_quant_enabled=tensor([1]" in repr(module) and "quant_min=0, quant_max=255" in repr(
             module
         )
+
+    def test_half_a_range_is_ignored_and_dynamic_reaches_the_observer(self):
+        module = Plain(quant_min=3, is_dynamic=True, averaging_constant=1)
+        assert (module.quant_min, module.quant_max, module.activation_post_process.is_dynamic) == (
+            0,
+            255,
+            True,
+        )
+
+    def test_factory_belongs_to_the_public_module(self):
+        assert Plain.with_args(quant_min=0).__module__ == "torch.ao.quantization.fake_quantize"
+
+    def test_learnable_module_of_one_channel_and_fifteen_levels(self):
+        module = Learnable(AveragingPerChannel, -7, 7, channel_len=1, dtype=torch.qint8)
+        assert (module.scale.shape, module.dtype, module.bitwidth) == ((1,), torch.qint8, 3)
 
     def test_fixed_module_shows_its_grid(self):
         assert "zero_point=tensor([128]" in repr(tq.default_fixed_qparams_range_neg1to1_fake_quant())

@@ -67,6 +67,18 @@ class TestObserver:
             # An old bin moves in sixteenths, each by its midpoint.
             assert_allclose(observer.histogram.cumsum(0), expected, atol=before.max() / 32 + 0.01)
 
+    @cases(
+        "old, new, counts",
+        beyond_both_ends=((0, 64), (16, 48), [24, 8, 8, 24]),
+        on_the_edges=((0, 64), (0.5, 64.5), [16, 16, 16, 16]),
+    )
+    def test_histogram_loses_no_count_at_the_edges_of_a_new_range(self, old, new, counts):
+        """Each of the 64 values lies at a half. One on an edge belongs to the bin above it."""
+        bounds = torch.tensor([*old, *new], dtype=torch.float)
+        assert (
+            HistogramObserver(bins=4)._upscale_histogram(torch.full((4,), 16.0), *bounds).tolist() == counts
+        )
+
     def test_histogram_ignores_infinities(self):
         observer = HistogramObserver(bins=4)
         for values in ([torch.inf], [-torch.inf, -1.0, 3.0], [0.5, torch.inf]):

@@ -121,6 +121,31 @@ class TestObserver:
         chosen = calibrated(observer, [RANGES]).calculate_qparams()
         assert_allclose(torch.stack(chosen), reference.float_qparams(LOW, HIGH, 0, quant_max), rtol=1e-6)
 
+    @cases("make, axis, averaging", per_channel=(PerChannel, 0, None), average=(AveragingPerChannel, 0, 0.01))
+    def test_range_of_a_single_channel(self, make, axis, averaging):
+        batches = drifting_batches(1, 9)
+        observer = calibrated(make(), batches)
+        assert_allclose(
+            [observer.min_val, observer.max_val], reference.tracked_range(batches, axis, averaging), rtol=1e-5
+        )
+        observer.reset_min_max_vals()
+        assert observer.min_val.shape == observer.max_val.shape == (0,)
+
+    def test_float_qparams_need_a_scale_above_the_least(self):
+        options = {"qscheme": torch.per_channel_affine_float_qparams, "quant_min": -2, "quant_max": 6}
+        ranges = torch.tensor([[1.0, 3.0], [1.0, 5.0]])
+        assert calibrated(PerChannel(eps=0.25, **options), [ranges]).calculate_qparams()[0].tolist() == [
+            1,
+            0.5,
+        ]
+        scale, _ = determine_qparams(
+            *ranges.T, dtype=torch.qint8, eps=torch.tensor(0.25), has_customized_qrange=True, **options
+        )
+        assert scale.tolist() == [1, 0.5]
+
+    def test_full_range_is_not_deprecated(self, recwarn):
+        assert not MinMax().reduce_range and not recwarn
+
     def test_reduced_range_is_deprecated_and_uses_seven_bits(self):
         with pytest.warns(UserWarning, match="use quant_min and quant_max to specify the range"):
             chosen = chosen_for_ranges(MinMax, symmetric=False, reduce_range=True)

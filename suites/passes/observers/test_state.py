@@ -62,6 +62,17 @@ class TestObserver:
         del state[key]
         assert set(make().load_state_dict(state, strict=False).missing_keys) == {key}
 
+    @cases(
+        "make", per_channel=tq.PerChannelMinMaxObserver, histogram=tq.HistogramObserver, fake=tq.FakeQuantize
+    )
+    def test_observer_state_may_leave_an_observer_out(self, make):
+        model = nn.ModuleDict({"activation_post_process": make()})
+        model.activation_post_process(torch.eye(2))
+        before = copy.deepcopy(tq.get_observer_state_dict(model))
+        tq.load_observer_state_dict(model, {})
+        torch.testing.assert_close(model.state_dict(), before)
+        assert before._metadata == model.state_dict()._metadata
+
     @cases("version, eps", unversioned=(None, 2**-23), first=(1, 2**-23), second=(2, 0.25))
     def test_states_from_before_eps_get_the_default(self, version, eps):
         observer = tq.MinMaxObserver(eps=0.5)

@@ -189,3 +189,24 @@ class TestDynamicQuantizeScriptJitPasses:
             _convert_ondevice_jit(traced, "forward")
         with pytest.raises(AssertionError, match="Pass in valid method"):
             _convert_ondevice_jit(traced, "observe_forward", quant_type=tq.QuantType.DYNAMIC)
+
+
+@instantiate_backend_tests(only_for="fbgemm")
+class TestQuantizeJitArguments:
+    """What the functions check and change before any kernel is chosen."""
+
+    @cases("prepare", static=tq.prepare_jit, on_device=_quantize_ondevice_dynamic_jit)
+    def test_every_key_must_be_a_name(self, prepare):
+        with pytest.raises(ValueError, match="only contain names"):
+            prepare(compiled(nn.Linear(4, 6)), DYNAMIC | {nn.Linear: None})
+
+    def test_on_device_passes_need_a_script_module(self):
+        for call in (_quantize_ondevice_dynamic_jit, _convert_ondevice_jit):
+            with pytest.raises(ValueError, match="must be a script module"):
+                call(two_linears(), DYNAMIC)
+
+    def test_passes_in_place_end_in_eval_mode(self):
+        scripted = torch.jit.script(nn.Sequential(nn.Linear(4, 6)))
+        assert tq.prepare_dynamic_jit(scripted, DYNAMIC, inplace=True) is scripted
+        assert any("_observer_" in name for name, _ in scripted.named_modules())
+        assert not tq.convert_dynamic_jit(scripted, debug=True).training

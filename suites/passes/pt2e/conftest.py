@@ -12,3 +12,12 @@ def _pattern_shortcuts(request, monkeypatch):
     flows = [flow for marker in request.node.iter_markers("flow") for flow in marker.args]
     if "pt2e" in flows and not request.node.get_closest_marker("unabridged"):
         take_shortcuts(monkeypatch)
+
+
+@pytest.fixture
+def tools():
+    """``torchao.quantization.pt2e``, which takes seconds to import, and so is not imported with a suite."""
+    from torchao.quantization import pt2e
+    from torchao.quantization.pt2e import learnable_fake_quantize, quantize_pt2e  # noqa: F401
+
+    return pt2e

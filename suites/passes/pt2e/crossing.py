@@ -31,15 +31,17 @@ def must_be_quantized(module):
     return type(module) is nn.Linear or (type(module) is nn.Conv2d and module.padding != "same")
 
 
-def cross(case, make_quantizer):
+def cross(case, make_quantizer, flow=pt2e.static):
     """Every quantizer must take the weights of Linear and Conv2d. A model with neither may stay in float."""
 
     def quantize(name, model, batches):
-        stages = pt2e.static(model, batches, make_quantizer())
-        pt2e.assert_rounds_as_observed(stages)  # Before any other run has moved the observers on.
+        stages = flow(model, batches, quantizer=make_quantizer())
+        # Folding a norm moves a weight by its last bit, and each channel's largest lies between two codes.
+        if len(pt2e.calls(stages.prepared, "batch_norm")) == len(pt2e.calls(stages.reference, "batch_norm")):
+            pt2e.assert_rounds_as_observed(stages)  # Before any other run has moved the observers on.
         return stages
 
-    trial = Trial("pt2e_static", case, None, case.model(), case.batches(), quantize)
+    trial = Trial(f"pt2e_{flow.__name__}", case, None, case.model(), case.batches(), quantize)
     has_layers = any(map(must_be_quantized, trial.model.modules()))
     try:
         met = trial.judge()

@@ -1,5 +1,9 @@
 """Reading the graphs that PT2E makes."""
 
+import copy
+
+from torch import nn
+
 from qtest.catalog.models import MODELS
 from qtest.graph import pt2e
 
@@ -41,9 +45,19 @@ def quantizer_named(name, **options):
         "xpu": (xpu.XPUInductorQuantizer, xpu.get_default_xpu_inductor_quantization_config),
         "xnnpack": (xnnpack.XNNPACKQuantizer, xnnpack.get_symmetric_quantization_config),
     }[name]
+    config.cache_clear()
     return kind().set_global(config(**options))
 
 
 def grids(model):
     """The scale and zero point of each quantized activation."""
     return [node.args[1:3] for node in pt2e.calls(model, "quantize_per_tensor")]
+
+
+def with_default_eps(model):
+    """A copy whose batch norms have the eps that QAT and a switch of modes give them anyway."""
+    result = copy.deepcopy(model)
+    for module in result.modules():
+        if isinstance(module, nn.modules.batchnorm._BatchNorm):
+            module.eps = 1e-5
+    return result

@@ -12,7 +12,7 @@ from qtest.reference import observers as reference
 from qtest.reference.blocks import PER_ROW, PER_TENSOR
 from qtest.reference.integer_schemes import Affine, Offset
 from qtest.suites.passes.cases import cases, drifting_batches
-from qtest.suites.passes.pt2e.estimates import assert_follows
+from qtest.suites.passes.pt2e.estimates import assert_follows, assert_qparams, observed
 
 pytestmark = [pytest.mark.torchao, pytest.mark.flow("pt2e")]
 
@@ -42,25 +42,6 @@ RANGES = [
     ({"dtype": torch.uint16}, 0, 2**16 - 1),
     ({"dtype": torch.quint4x2}, 0, 15),
 ]
-
-
-@pytest.fixture
-def tools():
-    from torchao.quantization import pt2e
-
-    return pt2e
-
-
-def observed(observer, batches):
-    for batch in batches:
-        assert torch.equal(observer(batch), batch)
-    return observer
-
-
-def assert_qparams(observer, scale, zero_point, slack=0):
-    found = observer.calculate_qparams()
-    assert_allclose(found[0].flatten(), scale, rtol=1e-5)
-    assert_allclose(found[1].flatten(), zero_point, rtol=1e-5, atol=slack)
 
 
 @instantiate_parametrized_tests

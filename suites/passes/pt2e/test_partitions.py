@@ -47,6 +47,22 @@ class TestGraphUtils:
     def test_find_sequential_partitions(self, kinds, expected):
         assert found(kinds) == expected
 
+    def test_layers_and_their_functions_are_equivalent(self):
+        from torchao.quantization.pt2e.graph_utils import _create_equivalent_types_dict
+
+        equivalents = _create_equivalent_types_dict()
+        for kind, *others in [
+            (nn.Conv1d, F.conv1d),
+            (nn.Conv2d, F.conv2d),
+            (nn.AdaptiveAvgPool2d, F.adaptive_avg_pool2d),
+            (nn.BatchNorm2d, F.batch_norm),
+            (nn.ReLU, F.relu, F.relu_),
+            (nn.Hardtanh, F.hardtanh, F.hardtanh_),
+            (torch.add, operator.add, operator.iadd, "add", "add_"),
+            (torch.mul, operator.mul, operator.imul, "mul", "mul_"),
+        ]:
+            assert set(equivalents[kind]) >= set(others)
+
     def test_find_sequential_partitions_with_a_filter(self):
         assert found([nn.Conv2d], filter_fn=lambda node: node.name != "conv2d") == ["conv2d_1"]
 

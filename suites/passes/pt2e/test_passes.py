@@ -52,6 +52,14 @@ class TestPT2EPasses:
         assert len({node.args[0] for node in sources.values()}) == 1
         pt2e.assert_rounds_as_observed(stages)
 
+    def test_each_user_of_a_weight_gets_its_own_dequantize(self):
+        stages = static(
+            lambda m, x: F.linear(F.linear(x, m.w), m.w), at_operators("linear"), w=torch.randn(4, 4)
+        )
+        first, second = (node.args[1] for node in pt2e.calls(stages.reference, "linear"))
+        assert first is not second and first.args[0] is second.args[0]
+        assert [each.dtype for each in stages.reference.buffers()] == [torch.uint8]
+
     def test_a_dynamic_dequantize_is_not_duplicated(self):
         stages = static(
             lambda m, x: x.sin() + x.cos(),
@@ -222,6 +230,18 @@ class TestPT2ENumericDebugger:
         assert torch.equal(last.ref, model(x)) and torch.equal(last.actual, converted(x))
         assert_close(last.mse_loss, F.mse_loss(converted(x), model(x)))
         assert float(last.sqnr) == pytest.approx(sqnr(converted(x), model(x)), abs=0.01)
+
+    def test_what_was_not_run_or_is_missing_is_left_out(self):
+        from torchao.quantization import pt2e as tools
+
+        logged = tools.prepare_for_propagation_comparison(
+            pt2e.export(Net(lambda m, x: x.sin().cos()), (x := torch.ones(2),))
+        )
+        assert tools.extract_results_from_loggers(logged) == {}
+        logged(x)
+        results = tools.extract_results_from_loggers(logged)
+        (summary,) = tools.compare_results(results, dict(list(results.items())[1:])).values()
+        assert (summary.ref_node_name, summary.actual_node_name, summary.debug_info.name) == ("cos",) * 3
 
     def test_results_in_containers(self):
         from torchao.quantization.pt2e._numeric_debugger import OutputLogger, QuantizationComparisonResult

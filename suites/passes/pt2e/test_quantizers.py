@@ -139,6 +139,8 @@ class TestQuantizePT2EQuantizers:
     )
     def test_default_config(self, name, options, activations, weights):
         config = quantizer_named(name, **options).global_config
+        assert getattr(config.weight.observer_or_fake_quant_ctr(), "ch_axis", 0) in (0, -1)
+        assert config.weight.ch_axis == (None if name == "arm" else 0)
 
         def summary(spec):
             observer = spec.observer_or_fake_quant_ctr()

@@ -10,9 +10,11 @@ from numpy.testing import assert_allclose
 from torch import nn
 
 from qtest import instantiate_backend_tests
+from qtest.catalog.models import MODELS
 from qtest.catalog.models.architectures import ARCHITECTURES
 from qtest.catalog.models.layers import OPERATORS
 from qtest.catalog.models.topologies import TOPOLOGIES
+from qtest.defects import unsupported
 from qtest.graph import pt2e
 from qtest.graph.assertions import assert_close_to_float, assert_preserves_float
 from qtest.graph.cases import Net
@@ -21,7 +23,7 @@ from qtest.graph.stages import run
 from qtest.reference import observers as reference
 from qtest.suites.passes.cases import cases, drifting_batches
 from qtest.suites.passes.pt2e.crossing import cross, each_case
-from qtest.suites.passes.pt2e.graphs import CASES, annotating, grids, outline
+from qtest.suites.passes.pt2e.graphs import CASES, annotating, grids, outline, with_default_eps
 
 pytestmark = [pytest.mark.torchao, pytest.mark.flow("pt2e")]
 
@@ -167,6 +169,19 @@ class TestQuantizePT2EOps:
 
 @instantiate_backend_tests(only_for="x86")
 class TestQuantizePT2EModels:
+    @pytest.mark.nightly
+    @each_case(MODELS)
+    def test_dynamic(self, case):
+        cross(case, lambda: pt2e.x86_quantizer(dynamic=True))
+
+    @pytest.mark.nightly
+    @each_case(MODELS)
+    def test_qat(self, case):
+        if case.name == "instance_norm2d_running_stats":
+            unsupported("an exported model switches only its batch norms and dropouts to evaluation")
+        usual = dataclasses.replace(case, build=lambda: with_default_eps(case.build()))
+        cross(usual, lambda: pt2e.x86_quantizer(training=True), pt2e.qat)
+
     @each_case((*TOPOLOGIES, *ARCHITECTURES))
     def test_static(self, case):
         cross(case, pt2e.x86_quantizer)

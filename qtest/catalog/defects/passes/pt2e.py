@@ -67,6 +67,11 @@ def _adds_a_number(node: fx.Node) -> bool:
     )
 
 
+def _normalizes_without_weight(node: fx.Node) -> bool:
+    return nodes.calls(node, *nodes.BATCH_NORMS) and not getattr(nodes.module_of(node), "affine", True)
+
+
+_NO_WEIGHT = Raises("RuntimeError: Expected a proper Tensor but got None")
 _ALL_NORMALIZED = Predicted(
     instead="every user gets the normalized output", revise=built_as(_normalize_for_every_user)
 )
@@ -210,6 +215,19 @@ def pt2e_earlier_calls_stay_float(trigger: bool) -> None:
 
 
 @defect(
+    op="PT2E: X86InductorQuantizer",
+    needs=_TORCHAO,
+    condition="No ReLU follows a Conv1d.",
+    symptom=Wrong(instead="The layer stays in float."),
+)
+def pt2e_conv1d_needs_relu(trigger: bool) -> None:
+    """X86InductorQuantizer lists Conv1d among its default operators, and quantizes it only before a ReLU."""
+    model = nn.Sequential(nn.Conv1d(2, 2, 1), nn.Identity() if trigger else nn.ReLU())
+    converted = pt2e.static(model, [(torch.randn(2, 2, 3),)]).reference
+    assert_equal(len(pt2e.calls(converted, "dequantize_per_channel")), 1)
+
+
+@defect(
     op="PT2E: XNNPACKQuantizer in torchao.testing",
     needs=_TORCHAO,
     condition="A Conv2d is called twice.",
@@ -260,6 +278,22 @@ def pt2e_qat_resets_norm_arguments(trigger: bool) -> None:
     eps = 0.25 if trigger else 1e-5
     model = nn.Sequential(nn.Conv2d(1, 1, 1), nn.BatchNorm2d(1, eps))
     assert_equal(_norm_eps(pt2e.prepare_qat(model, (torch.randn(2, 1, 2, 2),))), eps)
+
+
+@defect(
+    op="PT2E: prepare_qat_pt2e",
+    needs=_TORCHAO,
+    condition="A batch norm that follows a convolution has `affine=False`.",
+    symptom=_NO_WEIGHT,
+    models=AtNodes(flows="pt2e_qat", when=_normalizes_without_weight, symptom=_NO_WEIGHT),
+    slow=True,
+    workaround="Give the norm a weight and a bias, and freeze them.",
+    control_is_workaround=True,
+)
+def pt2e_qat_norm_needs_weight(trigger: bool) -> None:
+    """prepare_qat_pt2e scales the convolution by the norm's weight, and raises if it has none."""
+    norm, x = nn.BatchNorm2d(1, affine=not trigger).requires_grad_(False), torch.randn(2, 1, 2, 2)
+    pt2e.prepare_qat(nn.Sequential(nn.Conv2d(1, 1, 1), norm), (x,))(x)
 
 
 @defect(

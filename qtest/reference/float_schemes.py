@@ -1,4 +1,4 @@
-"""torchao's formats whose codes are small floats: float8, MX, NVFP4 and NF4."""
+"""torchao's formats whose codes are small floats: float8, MX, NVFP4 and NF4. And 2:4 sparsity."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -162,3 +162,16 @@ class NF4:
         position = Estimate(np.nan_to_num((peak - mean) / step), np.nan_to_num(slack / step))
         difference = nearest_integers(position, -128, 127).times(step)
         return Estimate(difference.real + mean, difference.error + slack).held_in(dtype)
+
+
+@dataclass(frozen=True)
+class TwoOfFour:
+    """2:4 sparsity: each run of four keeps its two largest magnitudes. Of equal ones, any may go."""
+
+    @np.errstate(all="ignore")
+    def rounded(self, x: Real, dtype: str, guarded: bool = True) -> Estimate:
+        """Unguarded, the squares are compared, which overflow and underflow."""
+        runs = (np.abs(x) if guarded else FLOAT32.cast(x**2)).reshape(-1, 4)
+        _, dropped, kept, _ = np.sort(runs).T[..., None]
+        surely, perhaps = ((runs > dropped).reshape(x.shape), (runs >= kept).reshape(x.shape))
+        return Estimate.between(x * surely, x * perhaps)

@@ -1,4 +1,6 @@
-"""Half-quadratic quantization, which fits each group's parameters by turns with its codes."""
+"""Quantization that searches: HQQ fits each group's parameters by turns with its codes, GPTQ the weights."""
+
+from collections.abc import Callable
 
 import numpy as np
 
@@ -41,3 +43,13 @@ def fitted_offsets(weight: Real, group: int, high: int) -> Real:
         best = size.mean()
     codes = np.clip(np.rint(groups / step + zero_point), 0, high)
     return np.asarray((codes - zero_point) * step).reshape(weight.shape)
+
+
+def compensated(weight: Real, hessian: Real, rounded: Callable[[Real], Real], damping: float) -> Real:
+    """GPTQ: each column is rounded in turn, and the later ones make up for it as far as the inputs allow."""
+    weight, damped = weight.copy(), hessian + damping * np.diag(hessian).mean() * np.eye(len(hessian))
+    for column in range(len(hessian)):
+        inverse = np.linalg.inv(damped[column:, column:])
+        error = weight[:, column] - rounded(weight[:, column])
+        weight[:, column:] -= np.outer(error, inverse[0] / inverse[0, 0])
+    return weight

@@ -21,6 +21,7 @@ def ao():
     from torchao.quantization import qat  # noqa: F401
 
     changed = ("coordinate_descent_tuning", "coordinate_descent_check_all_directions", "fx_graph_cache")
+    changed += ("force_fuse_int_mm_with_mul", "triton.unique_kernel_names")
     with config.patch({name: getattr(config, name) for name in changed}):
         yield quantization
 

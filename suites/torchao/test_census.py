@@ -28,7 +28,6 @@ UNTESTED_CONFIGS = {
     "needs triton": (
         "BlockSparseWeightConfig Float8BlockwiseLinearConfig MXFP8TrainingOpConfig NVFP4TrainingConfig"
     ),
-    "needs a GPU, and has no record": "GPTQConfig SemiSparseWeightConfig",
     "declares itself broken": "IntNWeightOnlyConfig",
 }
 UNTESTED_SUBCLASSES = {
@@ -36,31 +35,28 @@ UNTESTED_SUBCLASSES = {
         "Int4PlainInt32Tensor Int4PreshuffledTensor Int4TilePackedTo4dTensor IntxOpaqueTensor "
         "Float8OpaqueTensor Float8Sparse2x4_1DData1DMetadataTensor Float8Sparse2x4_2DData2DMetadataTensor "
         "BlockSparseTensor Int8LutTensor CodebookQuantizedPackedTensor UIntxBitPackedTensor "
-        "GPTQObserverTensor SwizzleTensor"
+        "SwizzleTensor"
     ),
-    "is tested through its config only": (
-        "CodebookQuantizedTensor GGUFQuantizedTensor PrototypeFloat8Tensor "
-        "Int8MixedPrecisionTrainingLinearWeight BitNetTrainingLinearWeight "
-        "Int8QuantizedTrainingLinearWeight TrainingWeightWrapperBaseTensor "
-        "WeightWithDynamicFloat8CastTensor"
-    ),
+    "only watches products, in test_calibration.py": "GPTQObserverTensor",
     "is made by no config": (
-        "TorchAOBaseTensor MapTensor MultiTensor ActivationLoggingTensor BitNetPacked2bitLinearWeight "
+        "TorchAOBaseTensor TrainingWeightWrapperBaseTensor MapTensor MultiTensor "
+        "ActivationLoggingTensor BitNetPacked2bitLinearWeight "
         "UintxTensor _AffineFakeQuantizedTensor"
     ),
 }
 # Patterns over "class:operation".
 UNTESTED_OPERATIONS = {
     "needs a GPU": (
-        "*:aten._pin_memory.* NF4Tensor:*cuda* NVFP4Tensor:aten._grouped_mm.* Float8Tensor:aten.conv* "
+        "*:aten._pin_memory.* NF4Tensor:*cuda* NVFP4Tensor:aten._grouped_mm.* *Float8Tensor:aten.conv* "
         "Int4Tensor:*mm* Int4Tensor:*linear*"
     ),
-    "needs a process group": "*:*c10d*",
     "is listed, and never looked up": "MXTensor:[!a]* NVFP4Tensor:[!a]* NF4Tensor:detach",
     "means nothing without its scale": "Float8TrainingTensor:aten.fill_.*",
 }
 TESTED_ELSEWHERE = {
-    "in the records of the configs": "*:aten.linear.default",
+    "in the records of the configs": "*:aten.linear.default *TrainingLinearWeight:linear",
+    "in test_distributed.py": "*:*c10d*",
+    "in test_optimizers.py": "Int8QuantizedTrainingLinearWeight:aten.add*",
     "in test_float8_training.py": " ".join(
         f"Float8TrainingTensor:aten.{name}.*"
         for name in ("mm", "matmul", "addmm", "copy_", "index_put_", "_to_copy")
@@ -88,12 +84,16 @@ def tables_of(kind):
         return [nf4_tensor.NF4_OPS_TABLE, nf4_tensor.NF4_TORCH_FUNCTIONS]
     if kind.__name__ == "Float8TrainingTensor":
         return [FLOAT8_OPS_TABLE]
+    if not hasattr(kind, "_ATEN_OP_TABLE"):
+        return []
     return [kind._ATEN_OP_TABLE[kind], kind._TORCH_FN_TABLE[kind]]
 
 
 def subclass_named(name):
-    kinds = [*torch.Tensor.__subclasses__()]
-    return next(kind for base in kinds for kind in (base, *base.__subclasses__()) if kind.__name__ == name)
+    kinds = [torch.Tensor]
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+    return next(kind for kind in kinds if kind.__name__ == name)
 
 
 def noting(handler, note):

@@ -33,6 +33,31 @@ def cast(x, role="INPUT", emulate=False, scale=None):
     return tensors.hp_tensor_and_scale_to_float8(x, scale, E4M3, config, tensors.GemmInputRole[role])
 
 
+def by_axis(x, axis, role="INPUT", emulate=False):
+    """With one scale for the whole tensor if ``axis`` is None."""
+    from torchao.float8 import ScalingGranularity
+    from torchao.float8.float8_scaling_utils import hp_tensor_to_float8_dynamic
+
+    like = cast(x, role, emulate)
+    options = {"gemm_input_role": like._gemm_input_role, "axiswise_dim": axis}
+    options["scaling_granularity"] = ScalingGranularity("tensorwise" if axis is None else "axiswise")
+    return hp_tensor_to_float8_dynamic(x, E4M3, like._linear_mm_config, **options)
+
+
+@pytest.fixture
+def kernel_calls(monkeypatch):
+    """The three sizes of each float8 product, and whether it may sum fast. A GPU takes rows times columns."""
+    calls, kernel = [], torch._scaled_mm
+
+    def watched(left, right, **options):
+        assert left.is_contiguous() and right.t().is_contiguous()
+        calls.append(((*left.shape, right.shape[1]), options["use_fast_accum"]))
+        return kernel(left, right, **options)
+
+    monkeypatch.setattr(torch, "_scaled_mm", watched)
+    return calls
+
+
 @instantiate_parametrized_tests
 class TestTorchaoFloat8Training:
     def test_filter_chooses_the_layers_which_keep_their_parameters(self, float8):
@@ -146,3 +171,132 @@ class TestTorchaoFloat8Training:
         assert tensor.to_original_precision().tolist() == [0, 1, -448, 448]
         assert fp8_tensor_statistics(tensor, E4M3) == (1, 2)
         assert tensor.to(torch.bfloat16).dtype is torch.bfloat16
+
+    def test_gradients_pass_through_both_casts(self):
+        x, gradient = torch.randn(2, 3, requires_grad=True), torch.randn(2, 3)
+        assert torch.equal(torch.autograd.grad(cast(x).to_original_precision(), x, gradient)[0], gradient)
+
+    def test_without_casts_a_layer_is_a_float_one(self, float8):
+        off = [float8.CastConfig(float8.ScalingType.DISABLED) for _ in range(3)]
+        config = float8.Float8LinearConfig(off[0], None, off[1], None, off[2])
+        layer, x = nn.Linear(4, 3), torch.randn(2, 4, requires_grad=True)
+        converted = float8.convert_to_float8_training(layer, config=config)
+        results = [
+            (y := each(x), *torch.autograd.grad(y.square().sum(), (x, layer.weight)))
+            for each in (layer, converted)
+        ]
+        assert_close(*results)
+        assert converted.scaling_type_input is converted.scaling_type_weight is float8.ScalingType.DISABLED
+        assert converted.scaling_type_grad_output is float8.ScalingType.DISABLED
+
+    @parametrize("emulate", [False, True])
+    @cases("axes", rows_by_tensor=(-1, None), tensor_by_columns=(None, 0), rows_by_columns=(-1, 0))
+    def test_products_of_mixed_scales(self, axes, emulate):
+        """The kernel gives bfloat16 for scales by row."""
+        x, weight = (
+            by_axis(torch.randn(4, 16), axes[0], "INPUT", emulate),
+            by_axis(torch.randn(16, 8), axes[1], "WEIGHT", emulate),
+        )
+        got, expected = x @ weight, x.to_original_precision() @ weight.to_original_precision()
+        assert_close(got, expected, rtol=2**-7, atol=1e-4)
+
+    @parametrize("axis", [0, -1])
+    def test_scales_by_axis_follow_views_and_transposes(self, axis):
+        tensor = by_axis(torch.randn(4, 1, 6), axis)
+        matrix, values = tensor.view(4, 6), tensor.to_original_precision().view(4, 6)
+        assert torch.equal(matrix.to_original_precision(), values) and matrix._axiswise_dim == axis
+        assert (
+            torch.equal(matrix.t().to_original_precision(), values.t())
+            and matrix.t()._axiswise_dim == -1 - axis
+        )
+        assert tensor.view(4, 1, 6)._axiswise_dim == axis
+        with pytest.raises(AssertionError, match="axiswise scaling"):
+            tensor.view(24)
+
+    @parametrize("padded", [False, True])
+    def test_the_kernel_gets_the_layouts_and_options_that_a_gpu_needs(self, float8, kernel_calls, padded):
+        model = float8.convert_to_float8_training(
+            nn.Linear(17, 5), config=float8.Float8LinearConfig(pad_inner_dim=padded)
+        )
+        model(torch.randn(3, 17, requires_grad=True)).sum().backward()
+        inner = (32, 16, 16) if padded else (17, 5, 3)
+        assert kernel_calls == [
+            ((3, inner[0], 5), True),
+            ((3, inner[1], 17), False),
+            ((5, inner[2], 17), False),
+        ]
+        assert not any(each.fp8_output for each in model.linear_mm_config)
+
+    @parametrize("padded", [False, True])
+    def test_the_kernel_of_inference_gets_them_too(self, ao, kernel_calls, padded):
+        options = ao.quant_api.QuantizeTensorToFloat8Kwargs(granularity=ao.PerTensor())
+        weight = ao.Float8Tensor.from_hp(
+            torch.randn(17, 5),
+            granularity=ao.PerTensor(),
+            mm_config=ao.Float8MMConfig(use_fast_accum=padded, pad_inner_dim=padded),
+            kernel_preference=ao.quant_api.KernelPreference.TORCH,
+            act_quant_kwargs=options,
+        )
+        x = torch.randn(3, 17)
+        rounded = ao.Float8Tensor.from_hp(x, granularity=ao.PerTensor()).dequantize()
+        assert_close(torch.mm(x, weight), rounded @ weight.dequantize())
+        assert kernel_calls == [((3, 32 if padded else 17, 5), padded)]
+
+    @parametrize("dtype", ["e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz"], name_fn=str)
+    def test_the_peak_becomes_the_largest_number(self, dtype):
+        from torchao.float8 import float8_utils as utils
+
+        dtype, x = getattr(torch, f"float8_{dtype}"), torch.tensor([-5.0, 4])
+        most = torch.finfo(dtype).max
+        assert utils.tensor_to_scale(x, dtype) == utils.amax_to_scale(x.abs().max(), dtype) == most / 5
+        assert utils.to_fp8_saturated(x * most, dtype).tolist() == [-most, most]
+        assert utils.compute_error(torch.tensor([30.0, 40]), torch.tensor([30.0, 39.5])) == pytest.approx(40)
+
+    def test_padding_and_layouts(self):
+        from torchao.float8.float8_utils import is_row_major, pad_tensor_for_matmul
+
+        x = torch.ones(16, 17)
+        assert [pad_tensor_for_matmul(x[1:], dims).shape for dims in (0, 1, (0, 1))] == [
+            (16, 17),
+            (15, 32),
+            (16, 32),
+        ]
+        assert (
+            torch.equal(pad_tensor_for_matmul(x, (0, 1))[:, :17], x)
+            and pad_tensor_for_matmul(x, (0, 1)).shape[0] == 16
+        )
+        assert [is_row_major(each) for each in [(2, 1), (1, 1), (1, 2), (4, 2)]] == [
+            True,
+            False,
+            False,
+            False,
+        ]
+
+    @cases(
+        "shape, block, expected",
+        tensor=((4, 8), (4, 8), "tensorwise"),
+        any_size=((4, 8), (-1, -1), "tensorwise"),
+        rows=((2, 4, 8), (1, 1, 8), "rowwise"),
+        groups=((4, 256), (1, 128), "1_128"),
+        groups_of_a_batch=((2, 4, 256), (1, 1, 128), "1_128"),
+        tiles=((256, 256), (128, 128), "128_128"),
+        other_tiles=((256, 256), (128, 64), ""),
+        flat_tiles=((256, 256), (2, 128), ""),
+    )
+    def test_kinds_of_blocks(self, shape, block, expected):
+        from torchao.float8 import inference
+
+        tensor = torch.empty(shape)
+        tensor.block_size = block
+        kinds = ("tensorwise", "rowwise", "1_128", "128_128")
+        assert "".join(kind for kind in kinds if getattr(inference, f"_is_{kind}_scaled")(tensor)) == expected
+
+    def test_a_scale_is_sliced_with_its_data(self):
+        from torchao.float8.inference import _slice_scale_for_dimension as sliced
+
+        scale = torch.arange(8).view(2, 4)
+        assert sliced(scale, (2, 4), 1, 1, 4, 2).tolist() == [[1, 3], [5, 7]]
+        for start, end, columns in [(None, 5, [0, 1]), (4, None, [1, 2, 3]), (8, 12, [2])]:
+            assert sliced(scale, (2, 16), 1, start, end, 1)[0].tolist() == columns
+        with pytest.raises(NotImplementedError, match="step > 1"):
+            sliced(scale, (2, 16), 1, 0, 8, 2)

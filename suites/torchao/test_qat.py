@@ -11,6 +11,7 @@ from qtest import instantiate_parametrized_tests, parametrize
 from qtest.catalog.defects.torchao import workflows as defects
 from qtest.catalog.defects.torchao.training import qat_gradient_stops_at_range_ends
 from qtest.defects import known
+from qtest.graph.diagnosis import sqnr
 from qtest.reference.float_schemes import Float8
 from qtest.reference.integer_schemes import Affine, Offset
 from qtest.suites.passes.cases import cases
@@ -150,6 +151,35 @@ class TestTorchaoQATWorkflow:
         )
         assert_follows(fake_quantizer(x), Affine(mapping="ASYMMETRIC"), x)
 
+    def test_a_new_range_learns_from_the_first_grid(self, qat):
+        fake_quantizer, x = (
+            qat.IntxFakeQuantizer(int4(qat, is_dynamic=False, range_learning=True)),
+            torch.zeros(2, 32),
+        )
+        x[1] = 7.5
+        qat.initialize_fake_quantizers(fake_quantizer, (x,))
+        assert fake_quantizer.scale.flatten().tolist() == [pytest.approx(1e-9, abs=1e-12), 1]
+        assert [name for name, _ in fake_quantizer.named_parameters()] == ["scale"]
+
+    def test_learned_ranges_convert_with_dynamic_activations(self, ao, qat):
+        weights, x = int4(qat, is_dynamic=False, range_learning=True), torch.randn(5, 32)
+        model = quantized(ao, nn.Sequential(nn.Linear(32, 4)), qat.QATConfig(None, per_token(qat), weights))
+        qat.initialize_fake_quantizers(model, (x,))
+        model[0].weight_fake_quantizer.scale.data *= 0.8
+        base, expected = ao.Int8DynamicActivationIntxWeightConfig(torch.int4), model(x)
+        ao.quantize_(model, qat.QATConfig(base, step="convert"))
+        assert_close(model(x), expected)
+
+    @parametrize("dynamic", [True, False])
+    def test_nvfp4_trains_with_the_scales_of_its_base_config(self, ao, qat, dynamic):
+        from torchao.prototype.mx_formats import NVFP4DynamicActivationNVFP4WeightConfig
+
+        config = qat.QATConfig(NVFP4DynamicActivationNVFP4WeightConfig(False, dynamic))
+        layer = quantized(ao, nn.Sequential(nn.Linear(16, 16)), config)[0]
+        for each, swizzled in [(layer.activation_config, False), (layer.weight_config, True)]:
+            assert (each.use_per_tensor_scale, each.use_swizzled_scales) == (dynamic, swizzled)
+            assert not each.use_triton_kernel
+
     def test_int4_for_float8_activations_rounds_twice(self, ao, qat):
         layer = nn.Sequential(nn.Linear(256, 4))
         prepared = quantized(ao, layer, qat.QATConfig(ao.Float8DynamicActivationInt4WeightConfig()))[0]
@@ -209,6 +239,125 @@ class TestTorchaoOlderQuantizers:
         with known(defects.qat_int4_cannot_be_switched):
             assert torch.equal(prepared.apply(qat.linear.disable_4w_fake_quant)(x), model(x))
 
+    def test_layers_by_default(self, ao, qat):
+        """As torch's, but that a linear layer has no bias. The older ones have groups of 32 or 256."""
+        older = qat.embedding.Int4WeightOnlyQATEmbedding(2, 64), qat.embedding.Int4WeightOnlyEmbedding(2, 64)
+        table, tokens = qat.FakeQuantizedEmbedding(2, 64), torch.arange(2)
+        assert [options_of(each) for each in (table, *older)] == [options_of(nn.Embedding(2, 64))] * 3
+        assert torch.equal(table(tokens), table.weight) and older[1].scale.shape == older[
+            1
+        ].zero_point.shape == (2, 2)
+        assert_follows(older[0](tokens), Affine(-8, 7, (32,)), older[0].weight)
+        linears = qat.linear.Int8DynActInt4WeightQATLinear(256, 8), qat.linear.Int4WeightOnlyQATLinear(256, 8)
+        assert [each.bias for each in (qat.FakeQuantizedLinear(2, 2), *linears)] == [None] * 3
+        assert [each.weight_fake_quantizer.config.group_size for each in linears] == [256, 256]
+        assert linears[1].inner_k_tiles == 8 and "FakeQuantizer(" in repr(linears[1])
+
+    @cases(
+        "make, scheme, dtype",
+        int8_int4=(lambda qat: qat.Int8DynActInt4WeightQATQuantizer(), Affine(-8, 7, (256,)), torch.float32),
+        int4=(lambda qat: qat.Int4WeightOnlyQATQuantizer(), Offset((256,)), torch.bfloat16),
+        float8_int4=(lambda qat: qat.Float8ActInt4WeightQATQuantizer(), Affine(-8, 7, (64,)), torch.bfloat16),
+        float8_rows=(lambda qat: qat.Float8ActInt4WeightQATQuantizer(None), Affine(-8, 7), torch.bfloat16),
+        embedding=(
+            lambda qat: qat.Int4WeightOnlyEmbeddingQATQuantizer(),
+            Affine(-8, 7, (256,)),
+            torch.float32,
+        ),
+    )
+    def test_the_default_groups_follow_the_weight_as_it_trains(self, qat, make, scheme, dtype):
+        model = nn.Sequential(nn.Sequential(nn.Linear(512, 16, bias=False), nn.Embedding(2, 512))).to(dtype)
+        (layer,) = (each for each in make(qat).prepare(model)[0] if hasattr(each, "weight_fake_quantizer"))
+        for weight in (layer.weight, 3 * layer.weight):
+            assert_follows(layer.weight_fake_quantizer(weight), scheme, weight)
+
+    @parametrize("kind", ["int4", "int8_int4", "embedding"], name_fn=str)
+    def test_a_nested_layer_converts_to_a_state_that_a_new_layer_loads(self, ao, qat, kind):
+        modules, cpu = ao.linear_quant_modules, torch.device("cpu")
+        quantizer, layer, new, x = {
+            "int4": (
+                qat.Int4WeightOnlyQATQuantizer(128),
+                nn.Linear(256, 16, bias=False).bfloat16(),
+                modules.WeightOnlyInt4Linear(256, 16, device=cpu),
+                torch.randn(2, 3, 256).bfloat16(),
+            ),
+            "int8_int4": (
+                qat.Int8DynActInt4WeightQATQuantizer(),
+                nn.Linear(512, 4),
+                modules.Int8DynActInt4WeightLinear(512, 4),
+                torch.randn(2, 3, 512),
+            ),
+            "embedding": (
+                qat.Int4WeightOnlyEmbeddingQATQuantizer(32),
+                nn.Embedding(8, 64),
+                qat.embedding.Int4WeightOnlyEmbedding(8, 64),
+                TOKENS,
+            ),
+        }[kind]
+        model = quantizer.prepare(nn.Sequential(nn.Sequential(layer)))
+        trained, converted = model(x), quantizer.convert(model)[0][0]
+        new.load_state_dict(converted.state_dict())
+        assert (
+            type(converted) is type(new) and torch.equal(new(x), converted(x)) and sqnr(trained, new(x)) > 30
+        )
+
+    def test_layers_that_the_groups_do_not_fit(self, ao, qat):
+        modules, cpu = ao.linear_quant_modules, torch.device("cpu")
+
+        def model():
+            return nn.Sequential(
+                nn.Linear(96, 8, bias=False), nn.Linear(256, 8, bias=False), nn.Linear(256, 8)
+            )
+
+        unpadded = modules.Int4WeightOnlyQuantizer(32, False, 4, cpu)._convert_for_runtime(model())
+        assert kinds(unpadded, *"012") == ["Linear", "WeightOnlyInt4Linear", "Linear"]
+        padded = modules.Int4WeightOnlyQuantizer(device=cpu)._convert_for_runtime(model())
+        assert [(each.in_features, each.groupsize, each.inner_k_tiles) for each in padded[:2]] == [
+            (1024, 256, 8),
+            (256, 256, 8),
+        ]
+        modules.replace_linear_int4(skipping := model(), 32, 2, True, lambda weight: weight.shape[1] == 96)
+        assert kinds(skipping, *"01") == ["Linear", "WeightOnlyInt4Linear"]
+        for quantizer in (modules.Int8DynActInt4WeightQuantizer(), qat.Int8DynActInt4WeightQATQuantizer()):
+            replace = getattr(quantizer, "prepare", None) or quantizer._convert_for_runtime
+            assert [type(each) is nn.Linear for each in replace(model())] == [True, False, False]
+        with pytest.raises(ValueError, match="Padding for QAT 4w is not supported"):
+            qat.Int4WeightOnlyQATQuantizer(32).prepare(model())
+        for kind in (modules.Int4WeightOnlyQuantizer, qat.Int4WeightOnlyQATQuantizer):
+            assert [kind(64, inner_k_tiles=4).groupsize, kind(128).groupsize] == [64, 128]
+            for options in ({"groupsize": 16}, {"inner_k_tiles": 3}):
+                with pytest.raises(AssertionError):
+                    kind(**options)
+
+    def test_older_names_warn(self, qat):
+        for make in (
+            lambda: qat.FakeQuantizeConfig(torch.int4, group_size=2),
+            lambda: qat.FakeQuantizer(int4(qat)),
+            qat.IntXQuantizationAwareTrainingConfig,
+            qat.FromIntXQuantizationAwareTrainingConfig,
+        ):
+            with pytest.warns(UserWarning, match="is deprecated"):
+                make()
+        assert [qat.utils._get_qmin_qmax(3, *more) for more in [(), (False,)]] == [(-4, 3), (0, 7)]
+
+    def test_the_older_tensor_is_its_float_values_when_switched_off(self, ao):
+        from torchao.quantization.qat.affine_fake_quantized_tensor import _to_affine_fake_quantized
+
+        weight, x = torch.randn(4, 4), torch.randn(4, 4)
+        tensor = _to_affine_fake_quantized(weight.clone(), ao.MappingType.SYMMETRIC, (1, 4), torch.int8)
+        assert tensor.fake_quant_enabled and not tensor.requires_grad
+        tensor.fake_quant_enabled = False
+        for operation in (
+            lambda t: nn.functional.linear(t, t, x[0]),
+            lambda t: nn.functional.linear(x, t),
+            lambda t: torch.addmm(x, t, t.t()) + torch.mm(t.detach(), x) + torch.mm(x, t),
+            lambda t: (x + t).clone().mul_(3).add_(t).split(2)[1],
+            lambda t: t.to("cpu").clone().copy_(x),
+            lambda t: t.new_zeros(2) + torch.empty_like(t).dim(),
+        ):
+            got = operation(tensor)
+            assert_close(got if type(got) is torch.Tensor else got.get_value(), operation(weight))
+
 
 REFUSED = {
     "QATConfig()": "Must specify",
@@ -243,6 +392,10 @@ REFUSED = {
     "Float8FakeQuantizeConfig(granularity=ao.PerRow)": "granularity object",
     "Float8FakeQuantizeConfig(granularity=ao.PerGroup(8))": "Expected PerRow or PerTensor",
     "fake_quantize_config.Int4WeightFakeQuantizeConfig(32, torch.float32)": "are supported",
+    "QATConfig(ao.Int8DynamicActivationIntxWeightConfig(torch.int1))": "int2",
+    "QATConfig(ao.Int8DynamicActivationIntxWeightConfig(weight_scale_dtype=torch.half))": "scale_dtype",
+    "QATConfig(ao.Int4WeightOnlyConfig(version=1))": "Unknown version",
+    "IntxFakeQuantizer(IntxFakeQuantizeConfig(torch.int8, 'per_token'))(torch.ones(2))": "Symmetric",
     "FakeQuantizerBase.from_config(INTX)": "Unknown config type",
 }
 
@@ -253,7 +406,7 @@ class TestTorchaoQATConfigs:
     def test_refuses(self, ao, qat, source):
         names = {"torch": torch, "ao": ao, "INT4": int4(qat), "INTX": ao.IntxWeightOnlyConfig(), **vars(qat)}
         model = nn.Sequential(nn.Linear(32, 32), nn.Embedding(2, 32), nn.ReLU())
-        with pytest.raises((AssertionError, ValueError), match=REFUSED[source]):
+        with pytest.raises((AssertionError, ValueError, NotImplementedError), match=REFUSED[source]):
             ao.quantize_(model, eval(source, names), lambda module, name: name)
 
     def test_shorthands_set_the_fields(self, ao, qat):

@@ -11,7 +11,9 @@ from torch.testing import assert_close
 from qtest import instantiate_parametrized_tests, parametrize
 from qtest.catalog.defects.torchao import workflows as defects
 from qtest.defects import known
+from qtest.reference.integer_schemes import Affine, integer_range
 from qtest.suites.passes.cases import cases
+from qtest.suites.passes.pt2e.estimates import assert_follows
 from qtest.suites.torchao.models import kinds, nested, quantized, subclasses
 
 INT8, INTX, FLOAT8 = "Int8Tensor", "IntxUnpackedToInt8Tensor", "Float8Tensor"
@@ -114,13 +116,16 @@ class TestTorchaoChoiceOfLayers:
         intx=lambda ao: ao.IntxWeightOnlyConfig(),
         intx_dynamic=lambda ao: ao.Int8DynamicActivationIntxWeightConfig(),
         float8=lambda ao: ao.Float8WeightOnlyConfig(),
+        float8_dynamic=lambda ao: ao.Float8DynamicActivationFloat8WeightConfig(),
     )
-    def test_a_parameter_of_the_top_module_with_any_name(self, ao, config):
+    def test_a_parameter_of_the_top_module_with_any_name(self, ao, monkeypatch, config):
+        monkeypatch.setattr(ao.quant_api, "_check_hardware_support", lambda granularities: None)
         layer = nn.Linear(32, 4)
-        layer.experts = nn.Parameter(torch.randn(4, 32))
+        layer.experts = nn.Parameter(torch.randn(16, 32))
         result = quantized(ao, layer, ao.FqnToConfig({"experts": config(ao)}), filter_fn=None)
         assert list(subclasses(result)) == ["experts"] and not result.experts.requires_grad
         assert_close(result.experts.dequantize(), layer.experts, atol=0.05, rtol=0.07)
+        assert not result.experts.detach().requires_grad and "qdata=" in repr(result.experts)
         assert torch.equal(result.bias, layer.bias) and ", experts=" in repr(result)
 
     def test_by_name_replaces_modules_and_moves_them(self, ao, configs):
@@ -175,6 +180,36 @@ class TestTorchaoChoiceOfLayers:
         for config in (ao.Float8DynamicActivationFloat8WeightConfig(), ao.Int4WeightOnlyConfig(32)):
             assert subclasses(quantized(ao, nn.Linear(*shape), config)) == {}
 
+    def test_dynamic_float8_takes_convolutions_and_experts_of_whole_vectors(self, ao, monkeypatch):
+        monkeypatch.setattr(ao.quant_api, "_check_hardware_support", lambda granularities: None)
+        model = nn.Sequential(
+            nn.Conv2d(16, 32, 1), nn.Conv3d(16, 16, 1), nn.Conv2d(8, 16, 1), nn.Conv2d(16, 8, 1)
+        )
+        model.experts = nn.Identity()
+        model.experts.weight = nn.Parameter(torch.randn(3, 16, 32))
+        config = ao.Float8DynamicActivationFloat8WeightConfig()
+        result = quantized(ao, model, config, filter_fn=lambda _, name: name)
+        assert subclasses(result) == {f"{name}.weight": FLOAT8 for name in ("0", "1", "experts")}
+
+    @parametrize("bits", range(1, 9))
+    def test_intx_has_every_width(self, ao, bits):
+        layer, dtype, mapping = nn.Linear(32, 2), getattr(torch, f"int{bits}"), ao.MappingType.ASYMMETRIC
+        for kind in (ao.IntxWeightOnlyConfig, ao.Int8DynamicActivationIntxWeightConfig):
+            weight = quantized(ao, layer, kind(dtype, ao.PerAxis(0), mapping)).weight
+            assert_follows(
+                weight.dequantize(), Affine(*integer_range(f"int{bits}"), mapping="ASYMMETRIC"), layer.weight
+            )
+
+    def test_a_weight_from_any_constructor(self, ao):
+        inserter, layer = ao.quant_api._get_linear_subclass_inserter, nn.Linear(2, 3)
+        before = layer.weight.detach()
+        inserter(lambda weight, bias: weight + bias[:, None], allow_requires_grad=True, propagate_bias=True)(
+            layer
+        )
+        assert layer.weight.requires_grad and torch.equal(layer.weight, before + layer.bias[:, None])
+        assert not inserter(torch.neg)(layer).weight.requires_grad
+        assert "in_features=2, out_features=3, weight=Tensor" in repr(layer)
+
     @cases("options", plain={}, without_bias={"bias": False}, strided={"stride": 2}, padded={"padding": 1})
     def test_1x1_convolutions_become_linear(self, ao, options):
         model, x = nn.Sequential(nn.Conv2d(2, 3, 3), nn.Conv2d(3, 5, 1, **options)), torch.randn(2, 2, 6, 8)
@@ -203,17 +238,23 @@ class TestTorchaoChoiceOfLayers:
         assert torch.equal(result(torch.arange(8)), expected)
 
     @parametrize("wanted", [True, False])
-    def test_inductor_is_tuned_on_request(self, ao, wanted):
+    def test_inductor_is_tuned_on_request(self, ao, monkeypatch, wanted):
         from torch._inductor import config
 
+        monkeypatch.setattr(ao.quant_api, "_check_hardware_support", lambda granularities: None)
         static = {"act_quant_scale": torch.ones(1, 1)}
         for name in (
             "Int8WeightOnly",
             "Int8DynamicActivationInt8Weight",
             "Int8StaticActivationInt8Weight",
             "Float8WeightOnly",
+            "Float8DynamicActivationFloat8Weight",
+            "Int4WeightOnly",
         ):
             config.coordinate_descent_tuning = config.coordinate_descent_check_all_directions = False
+            config.fx_graph_cache = config.force_fuse_int_mm_with_mul = config.triton.unique_kernel_names = (
+                False
+            )
             options = {
                 **(static if "Static" in name else {}),
                 **({} if wanted else {"set_inductor_config": False}),
@@ -222,6 +263,8 @@ class TestTorchaoChoiceOfLayers:
             assert (
                 config.coordinate_descent_tuning is config.coordinate_descent_check_all_directions is wanted
             )
+            assert config.fx_graph_cache is config.force_fuse_int_mm_with_mul is wanted
+            assert config.triton.unique_kernel_names is wanted
 
 
 REFUSED = {
@@ -251,6 +294,10 @@ REFUSED = {
     "Float8WeightOnlyConfig(granularity=PerAxis(0))": "granularity",
     "Float8DynamicActivationFloat8WeightConfig(granularity=[PerRow(), PerTensor()])": "Unsupported",
     "Float8DynamicActivationFloat8WeightConfig(granularity=PerGroup(8))": "Invalid granularity",
+    "Float8DynamicActivationFloat8WeightConfig(granularity=[PerTensor(), PerRow()])": "Unsupported",
+    "Float8DynamicActivationFloat8WeightConfig(granularity=[PerBlock([1, 128]), PerRow()])": "Unsupported",
+    "Int8DynamicActivationIntxWeightConfig(act_mapping_type=MappingType.SYMMETRIC)": "",
+    "IntxWeightOnlyConfig(version=1)": "",
     "Float8DynamicActivationInt4WeightConfig('zip')": "int4_packing_format|preshuffled",
     "FqnToConfig({'a': None}, {'b': None})": "both specified",
     "FqnToConfig({'weight': qat.QATConfig(step='convert')})": "does not yet support parameter",
@@ -262,8 +309,16 @@ REFUSED = {
 class TestTorchaoRefusals:
     @parametrize("source", REFUSED, name_fn=lambda source: "".join(filter(str.isalnum, source)))
     def test_config(self, ao, source):
-        with pytest.raises((AssertionError, ValueError, NotImplementedError), match=REFUSED[source]):
+        with pytest.raises((AssertionError, ValueError, NotImplementedError), match=REFUSED[source] or None):
             ao.quantize_(nn.Linear(32, 16), eval(source, {"torch": torch, **vars(ao)}), None)
+
+    @pytest.mark.skipif(torch.accelerator.is_available(), reason="there is a GPU")
+    def test_dynamic_float8_on_a_cpu(self, ao):
+        for granularity in (ao.PerTensor(), ao.PerRow(), [ao.PerBlock([1, 128]), ao.PerBlock([128, 128])]):
+            config = ao.Float8DynamicActivationFloat8WeightConfig(granularity=granularity)
+            assert config.mm_config.use_fast_accum is not isinstance(granularity, list)
+            with pytest.raises(AssertionError, match="requires CUDA"):
+                ao.quantize_(nn.Linear(128, 128).bfloat16(), config)
 
     def test_names_and_a_filter_together(self, ao):
         with pytest.raises(ValueError, match="Custom filter_fn and FqnToConfig"):

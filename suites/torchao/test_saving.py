@@ -78,6 +78,20 @@ class TestTorchaoConfigsAsJSON:
             "_data": data,
         }
 
+    def test_documented_defaults(self, ao):
+        """Of the configs whose records spell every option out, or cannot run here."""
+        from torchao.prototype import awq, mx_formats, smoothquant
+
+        base, weights = ao.Int8WeightOnlyConfig(), ao.qat.fake_quantize_config.Int4WeightFakeQuantizeConfig()
+        int4 = ao.Int4WeightOnlyConfig()
+        assert (int4.group_size, int4.int4_packing_format) == (128, "plain")
+        assert (weights.group_size, weights.activation_dtype) == (128, torch.float8_e4m3fn)
+        assert awq.AWQConfig(base, "prepare").scale_search_space_size == 20
+        assert smoothquant.SmoothQuantConfig(base, "prepare").alpha == 0.5
+        microscaled = mx_formats.MXDynamicActivationMXWeightConfig()
+        assert (microscaled.block_size, microscaled.scaling_mode.name) == (32, "RCEIL")
+        assert mx_formats.NVFP4WeightOnlyConfig().use_dynamic_per_tensor_scale
+
     def test_an_older_version_is_kept_with_a_warning(self, ao):
         from torchao.core.config import config_from_dict
 

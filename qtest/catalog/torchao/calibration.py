@@ -287,8 +287,38 @@ def hqq(name: str, source: str, reference: Any, variants: list[Arguments]) -> Op
     return replace(made, without=FEW_SHAPES, also=())
 
 
+def _hessian(batches: list[Tensor], weight: Tensor, bias: Tensor | None, **_: Any) -> Arguments:
+    """Twice the mean over sequences of each one's products of inputs. A matrix is one sequence."""
+    tokens, sequences = (
+        Estimate.exactly(_tokens(batches)),
+        sum(len(x.real) if x.ndim > 2 else 1 for x in batches),
+    )
+    output = linear(
+        Estimate.exactly(batches[0].real), Estimate.exactly(weight.real), values_of(bias), "float32"
+    )
+    hessian = linear(tokens.T, tokens.T, None, "float32", roundings=16).times(2 / sequences)
+    return {"observed": close(output, "float32"), "hessian": close(hessian, "float32")}
+
+
+GPTQ = record(
+    "GPTQConfig.observe",
+    lines(
+        "with torch._inductor.config.patch({'eager_numerics.division_rounding': False}):",
+        "    from torchao.prototype.gptq import GPTQConfig",
+        LAYER,
+        quantizing("GPTQConfig('observe', Q.Int8WeightOnlyConfig())"),
+        "observed = [model(batch) for batch in batches]",
+        "{'observed': observed[0], 'hessian': layer.weight.hessian}",
+    ),
+    _calibrated_sample,
+    _hessian,
+    [{"bias": False}, {"rank": 3}],
+    FLOAT32_ONLY,
+)
+
 OPERATORS = [
     *OBSERVERS,
+    replace(GPTQ, without=(*FEW_SHAPES, "weight:transposed", "weight:strided"), also=()),
     smooth_quant("dynamic", "Q.Int8DynamicActivationInt8WeightConfig()"),
     smooth_quant("static", "Q.Int8StaticActivationInt8WeightConfig(granularity=Q.PerTensor())"),
     awq("int4", "PrototypeInt4WeightOnlyConfig(32)", Offset((32,))),

@@ -9,7 +9,7 @@ from qtest.catalog.torchao.builders.records import IMPORTS, LAYER, MX_FORMATS, c
 from qtest.catalog.torchao.builders.samples import WIDE_DTYPES, floats
 from qtest.operators import UNUSUAL_LAYOUTS, Anything, Arguments, Close, Depending, Tensor
 from qtest.reference.blocks import PER_COLUMN, PER_TENSOR
-from qtest.reference.float_schemes import NF4, NVFP4, Float8, Microscaling, nearest_levels
+from qtest.reference.float_schemes import NF4, NVFP4, Float8, Microscaling, TwoOfFour, nearest_levels
 from qtest.reference.integer_schemes import Affine, Offset, Stretched
 
 INT8 = Affine(least_scale=2.0**-23, scale_dtype="float32")
@@ -258,4 +258,18 @@ CODEBOOK = replace(
     also=(),
 )
 
-OPERATORS = [*(made for recipe in RECIPES for made in recipe.records()), GGUF, CODEBOOK]
+PRUNED = Recipe(
+    "apply_fake_sparsity",
+    lines("from torchao import sparsity", "sparsity.apply_fake_sparsity(model)"),
+    TwoOfFour(),
+    multiples=(1, 4),
+    dtypes=("float32",),
+    dense="w.detach()",
+)
+
+OPERATORS = [
+    *(made for recipe in RECIPES for made in recipe.records()),
+    GGUF,
+    CODEBOOK,
+    PRUNED.weight_record(),
+]

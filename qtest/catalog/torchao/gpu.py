@@ -2,7 +2,7 @@
 
 from qtest.catalog.torchao.builders.recipes import Recipe, quantizing
 from qtest.catalog.torchao.builders.records import MX_FORMATS, lines
-from qtest.catalog.torchao.configs import stable
+from qtest.catalog.torchao.configs import PRUNED, stable
 from qtest.reference.blocks import PER_TENSOR
 from qtest.reference.float_schemes import NVFP4, Float8, Microscaling
 from qtest.reference.integer_schemes import Offset
@@ -23,7 +23,14 @@ BY_LEAST_CAPABILITY = {
             Offset((32,)),
             multiples=(8, 1024),
             dtypes=BFLOAT16,
-        )
+        ),
+        Recipe(
+            "SemiSparseWeightConfig.cuda",
+            lines(PRUNED.source, "sparsity.sparsify_(model, sparsity.SemiSparseWeightConfig())"),
+            PRUNED.weights,
+            multiples=(64, 64),
+            dtypes=BFLOAT16,
+        ),
     ],
     (8, 9): [Recipe(*stable(f"{_FLOAT8}.cuda_per_tensor", ""), _WHOLE, _WHOLE, (16, 16), BFLOAT16)],
     (9, 0): [

@@ -30,6 +30,7 @@ before, layout_before = dense(source).clone(), layout(source)
 made = second(first(source))
 kept = made if type(made) is type(source) else source
 {{
+    "frozen": not (source.requires_grad or made.requires_grad),
     "blocks_fit": blocks_fit(made), "made": dense(made), "wanted": second(first(before.clone())),
     "source": dense(source), "source_before": before,
     "layout": layout(source), "layout_before": layout_before,
@@ -52,6 +53,7 @@ def same_on_dense(
         return {
             **dict.fromkeys(result, Anything()),
             "blocks_fit": True,
+            "frozen": True,
             "made": Close(wanted.real, error * np.abs(wanted.real).max(initial=0), wanted.dtype),
             **{name: result[f"{name}_before"] for name in ("source", "layout", "settings")},
             **instead(result),
@@ -87,7 +89,10 @@ class Subclass:
         return {**given, "error": sum(each.error for each in operations)}
 
     def sequences(self) -> Iterator[str]:
-        rank, supported = len(self.shape), self.supports.split()
+        rank, supported = (
+            len(self.shape),
+            self.supports.replace("linear", "linear linear_without_bias").split(),
+        )
         yield from (name for name in [*supported, *self.declines.split()] if rank in OPERATIONS[name].ranks)
         for first in supported if self.pairs else ():
             change = OPERATIONS[first].gives
@@ -226,7 +231,72 @@ def _int4(name: str, supports: str, **fields: Any) -> Subclass:
     )
 
 
+def _prototype(name: str, module: str, make: str, supports: str, **fields: Any) -> Subclass:
+    imports = f"from torchao.{module} import {name.partition('.')[0]} as Kind"
+    return Subclass(name, make, supports, imports=imports, pairs=False, **fields)
+
+
+def _wrapper(name: str, module: str, arguments: str, inner: str = "_data") -> Subclass:
+    """It holds a float weight, and stays around it through what FSDP does to a parameter."""
+    kept = "clone detach copy rebuild to_device to_dtype empty_like new_zeros view_flat as_strided split_rows"
+    return _prototype(name, module, f"Kind(x, {arguments})", f"{kept} {HALVES} t sum", dense=f"t.{inner}")
+
+
 BATCH = (4, 4, 64)
+_STATIC_FLOAT8 = "prototype.quantization.float8_static_quant.prototype_float8_tensor"
+_PROTOTYPE_FLOAT8 = (
+    f"{COMMON} {HALVES} select t aten_t transpose view_3d unsqueeze squeeze cat_rows split_columns "
+    "linear matmul aten_matmul mm aten_mm addmm_"
+)
+PROTOTYPES = [
+    _prototype(
+        "PrototypeFloat8Tensor.per_row",
+        _STATIC_FLOAT8,
+        "Kind.from_hp(x, act_quant_scale=torch.ones(1, 1))",
+        _PROTOTYPE_FLOAT8,
+        declines="bmm every_other_row select_column",
+    ),
+    _prototype(
+        "PrototypeFloat8Tensor.batch",
+        _STATIC_FLOAT8,
+        "Kind.from_hp(x)",
+        "view_same select",
+        declines="bmm",
+        shape=BATCH,
+    ),
+    _prototype(
+        "Int8QuantizedTrainingLinearWeight",
+        "prototype.quantized_training.int8",
+        "Kind.from_float(x)",
+        "clone detach copy rebuild to_device to_dtype first_rows last_rows split_rows cat_rows new_zeros "
+        "view_same as_strided linear zeros_like difference product",
+        declines="split_columns cat_columns",
+    ),
+    _prototype(
+        "GGUFQuantizedTensor",
+        "prototype.quantization.gguf",
+        "Kind.from_float(x, 8, torch.uint4)",
+        "clone detach alias rebuild save to_device linear",
+        shape=(2, 512),
+    ),
+    _prototype(
+        "CodebookQuantizedTensor",
+        "prototype.quantization.codebook",
+        "Kind.from_float(x, (1, 1), torch.uint2, 16)",
+        "detach rebuild last_rows t linear",
+        shape=(4, 32),
+    ),
+    _wrapper(
+        "Int8MixedPrecisionTrainingLinearWeight",
+        "prototype.quantized_training.int8_mixed_precision",
+        "'config'",
+    ),
+    _wrapper("BitNetTrainingLinearWeight", "prototype.quantized_training.bitnet", "None"),
+    _wrapper("Float8TrainingWeightWrapperTensor", "prototype.moe_training.tensor", "'config'"),
+    _wrapper(
+        "WeightWithDynamicFloat8CastTensor", "float8.fsdp_utils", "'config', torch.float8_e5m2", "_tensor"
+    ),
+]
 SUBCLASSES = [
     _int8("per_row", "PerRow()"),
     _int8("per_tensor", "PerTensor()", pairs=False),
@@ -304,6 +374,7 @@ SUBCLASSES = [
     _int4("batch", "transpose_last view_2d cat_rows cat_middle", shape=BATCH),
     _int4("single", "squeeze_first", shape=(1, 4, 64)),
     *map(_optimizer_state, ("OptimState8bit", "OptimState4bit", "OptimStateFp8")),
+    *PROTOTYPES,
 ]
 
 OPERATORS = [subclass.record() for subclass in SUBCLASSES]

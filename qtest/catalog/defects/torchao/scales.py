@@ -348,3 +348,22 @@ def affine_refuses_transposed_scales(trigger: bool) -> None:
 
     scale = torch.ones(2, 3).T if trigger else torch.ones(3, 2)
     quantize_affine(torch.ones(8).expand(3, 8), (1, 4), scale, torch.zeros(3, 2), torch.int8)
+
+
+@defect(
+    op="apply_fake_sparsity",
+    needs=TORCHAO,
+    condition="The weights are so small or so large that their squares underflow or overflow.",
+    symptom=UNGUARDED,
+    operators=("apply_fake_sparsity.weight",),
+    when=fill_is("tiny", "huge"),
+)
+def sparsity_compares_squares(trigger: bool) -> None:
+    """2:4 pruning compares the squares of the weights, and drops the larger ones if those underflow."""
+    from torchao.sparsity import apply_fake_sparsity
+
+    model = torch.nn.Sequential(torch.nn.Linear(4, 2))
+    weight = torch.tensor([[1.0, 2, 3, 4], [4, 3, 2, 1]]) * (1e-30 if trigger else 1)
+    model[0].weight = torch.nn.Parameter(weight.clone())
+    apply_fake_sparsity(model)
+    assert_near(model[0].weight.detach(), weight * (weight > weight.mean()))

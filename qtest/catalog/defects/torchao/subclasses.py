@@ -168,7 +168,7 @@ def float8_view_misshapes_scales(trigger: bool) -> None:
     ),
     workaround="Take slices.",
     control_is_workaround=True,
-    operators=("Float8Tensor.*.operations",),
+    operators=("*Float8Tensor.*.operations",),
     when=_splits_blocks,
 )
 def float8_split_corrupts_source(trigger: bool) -> None:
@@ -399,3 +399,19 @@ def nf4_keeps_its_shape(trigger: bool) -> None:
     x = _ramp(2, 8) if trigger else _ramp(4, 4)
     shape = to_nf4(x, 4, 4).t().shape
     assert shape == x.t().shape, f"got {shape}, expected {x.t().shape}"
+
+
+@defect(
+    op="Tensor.to on GGUFQuantizedTensor",
+    needs=TORCHAO,
+    condition="The tensor is moved to a device or a dtype.",
+    symptom=Raises("^TypeError: .* unexpected keyword argument 'non_blocking'"),
+    operators=("GGUFQuantizedTensor.operations",),
+    when=_applies("to_device"),
+)
+def gguf_cannot_be_moved(trigger: bool) -> None:
+    """A GGUF tensor passes `non_blocking` on to its constructor, so `to` always raises."""
+    from torchao.prototype.quantization.gguf import GGUFQuantizedTensor
+
+    tensor = GGUFQuantizedTensor.from_float(_ramp(1, 256), 8, torch.uint4)  # type: ignore[attr-defined]
+    _assert_commutes(tensor, lambda t: t.to("cpu") if trigger else t.clone())

@@ -74,6 +74,9 @@ OPERATIONS = {
     "empty_like": Operation("torch.tensor(torch.empty_like(t).shape)"),
     "new_zeros": Operation("torch.tensor(t.new_zeros(half(t, 0), t.shape[1]).shape)", (2,)),
     "same_size": Operation("torch.tensor(t.is_same_size(t))"),
+    "zeros_like": Operation("torch.zeros_like(t)"),
+    "difference": Operation("t - signs(*t.shape, like=t)"),
+    "product": Operation("t * signs(*t.shape, like=t)"),
     "lerp": Operation("t.lerp(signs(*t.shape, like=t), 0.25)"),
     "unsafe_view": Operation("torch.ops.aten._unsafe_view(t, [-1])"),
     "reshape": Operation("torch.inference_mode()(torch.ops.aten.reshape)(t, [-1])"),
@@ -121,6 +124,7 @@ OPERATIONS = {
     "split_columns": Operation("t.split(half(t, -1), dim=-1)[1]", MATRICES, 0),
     "sum": _product("t.sum([0])"),
     "linear": _product("F.linear(signs(3, t.shape[1], like=t), t, signs(len(t), like=t))"),
+    "linear_without_bias": _product("F.linear(signs(3, t.shape[1], like=t), t)"),
     "matmul": _product("torch.matmul(signs(3, t.shape[1], like=t), t.t())"),
     "aten_matmul": _product(
         "torch.inference_mode()(torch.ops.aten.matmul)(signs(3, t.shape[1], like=t), t.t())"

@@ -1,24 +1,28 @@
 """How much of torchao its suites run, and the share of mechanical faults in it that they catch.
 
-The faults are drawn evenly, so some lie in code that only a GPU runs, and some change nothing.
-``python -m benchmarks.torchao_faults SEED`` lists the missed ones of another draw.
+The faults are drawn evenly, so some lie in code that only a GPU runs, and some change nothing. Those of the
+default draw are listed in ``torchao_harmless.toml``. ``python -m benchmarks.torchao_faults`` tries others.
 """
 
 import io
-import sys
 import tempfile
 from collections.abc import Iterable
 from importlib.util import find_spec
 from pathlib import Path
 
+import click
 import coverage
+import torch
 
 from benchmarks.figure import Figure
 from benchmarks.pass_faults import choose, map_tests, run
+from benchmarks.pass_faults.score import Score, score
 from benchmarks.pass_faults.trial import Fault, Subject
+from qtest.graph import pt2e
 
 SEED = 1
-COUNT = 120
+COUNT = 300
+HARMLESS = Path(__file__).with_name("torchao_harmless.toml")
 PEER = "torchao 0.18's own tests on a CPU (stated)"
 COVERED_BY_PEER = {"quantization": "61%", "float8": "54%", "prototype/mx_formats": "30%"}
 
@@ -30,14 +34,20 @@ def torchao() -> Subject:
     return Subject(folders, ("suites/torchao", "suites/passes/pt2e"))
 
 
-def draw(subject: Subject, seed: int, count: int = COUNT) -> list[Fault]:
+def draw(subject: Subject, seed: int, count: int) -> list[Fault]:
     """Without the script that prints tables of the formats, which needs another package to be imported."""
     return [fault for fault in choose(subject, seed, count) if fault.path.name != "fp_format_spec.py"]
 
 
+def trials(subject: Subject, data_file: Path, seed: int = SEED, count: int = COUNT) -> Score:
+    caught: dict[Fault, bool] = {}
+    pt2e.export(torch.nn.Linear(1, 1), (torch.ones(1),))  # The first export is slow. Now no fork pays for it.
+    run(subject, draw(subject, seed, count), data_file, caught.__setitem__)
+    return score(caught, HARMLESS)
+
+
 def measure() -> Iterable[Figure]:
     subject = torchao()
-    caught: dict[Fault, bool] = {}
     with tempfile.TemporaryDirectory() as folder:
         data_file = Path(folder, "coverage")
         map_tests(subject, data_file)
@@ -46,21 +56,23 @@ def measure() -> Iterable[Figure]:
         for path, (name, theirs) in zip(subject.folders, COVERED_BY_PEER.items(), strict=True):
             share = measured.report(include=[f"{path}/*"], file=io.StringIO())
             yield Figure(f"Statements of torchao/{name} covered", f"{share:.1f}%", PEER, theirs)
-        run(subject, draw(subject, SEED), data_file, caught.__setitem__)
-    name = "Faults in torchao caught, counting those that change nothing on a CPU"
-    yield Figure(name, f"{sum(caught.values())} of {len(caught)}", "", "")
+        yield Figure("Faults in torchao caught on a CPU", str(trials(subject, data_file)), "", "")
 
 
-def list_missed(seed: int) -> None:
-    def report(fault: Fault, caught: bool) -> None:
-        if not caught:
-            print(f"missed {fault}", file=sys.stderr)
-
+@click.command()
+@click.argument("coverage_file", type=click.Path(dir_okay=False, resolve_path=True, path_type=Path))
+@click.option("--seed", default=SEED, show_default=True)
+@click.option("--count", default=COUNT, show_default=True)
+def main(coverage_file: Path, seed: int, count: int) -> None:
+    """COVERAGE_FILE says which tests run each line. It is made if absent, so delete a stale one."""
     subject = torchao()
-    with tempfile.TemporaryDirectory() as folder:
-        map_tests(subject, Path(folder, "coverage"))
-        run(subject, draw(subject, seed), Path(folder, "coverage"), report)
+    if not coverage_file.exists():
+        map_tests(subject, coverage_file)
+    result = trials(subject, coverage_file, seed, count)
+    for fault in result.missed:
+        click.echo(f"missed {fault}")
+    click.echo(f"caught {result}")
 
 
 if __name__ == "__main__":
-    list_missed(int(sys.argv[1]))
+    main()

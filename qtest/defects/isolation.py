@@ -152,6 +152,8 @@ def _settle_child() -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)
+    if inductor := sys.modules.get("torch._inductor.config"):
+        inductor.compile_threads = 1  # type: ignore[attr-defined]  # Its pool has lost its threads too.
 
 
 def isolated(function: Callable[[], Result], patience: float = PATIENCE_SECONDS) -> Result:

@@ -1,6 +1,7 @@
 import os
 import signal
 import time
+from concurrent.futures import Future
 
 import pytest
 
@@ -68,3 +69,21 @@ def test_an_error_that_cannot_be_pickled_keeps_its_words():
 def test_isolated_names_the_signal():
     with pytest.raises(Crashed, match="SIGFPE"):
         isolated(lambda: signal.raise_signal(signal.SIGFPE))
+
+
+def test_a_slow_batch_is_no_hang_while_answers_come():
+    with Worker(time.sleep, patience=2) as worker:
+        assert worker.map([0.25] * 10) == [None] * 10
+
+
+def test_a_child_compiles_after_the_parent_has_started_inductors_threads():
+    from torch._inductor import config
+    from torch._inductor.async_compile import AsyncCompile
+
+    def submitted():
+        answer = AsyncCompile.submit(os.getpid)
+        return answer.result() if isinstance(answer, Future) else answer
+
+    with config.patch(compile_threads=2):
+        assert submitted() == os.getpid()
+        assert isolated(submitted, patience=30) != os.getpid()

@@ -11,6 +11,7 @@ from torch.ao.quantization import _correct_bias
 
 from qtest import instantiate_backend_tests
 from qtest.catalog.defects.passes.corrections import (
+    arm_bias_correction_ignored,
     bias_correction_linear_rank,
     qnnpack_bias_correction_ignored,
 )
@@ -21,7 +22,10 @@ pytestmark = pytest.mark.flow("eager", "numeric_suite")
 
 
 def quantize_coarsely(*layers, shape):
-    """Two-bit weights and inputs far from zero, so that each layer has a large mean error."""
+    """Two-bit weights and inputs far from zero, so that each layer has a large mean error.
+
+    Linear layers need 32 inputs or more, or their multiplier is too large for oneDNN on Arm.
+    """
     model = nn.Sequential(tq.QuantStub(), nn.Sequential(*layers), tq.DeQuantStub()).eval()
     model.qconfig = tq.QConfig(
         tq.default_observer, tq.default_weight_observer.with_args(quant_min=-2, quant_max=1)
@@ -41,8 +45,8 @@ def mean_error(float_layer, quantized_layer, inputs):
 class TestBiasCorrection:
     @cases(
         "make, shape",
-        linear=(lambda: nn.Linear(6, 4), (40, 6)),
-        linear_on_rank_3=(lambda: nn.Linear(6, 4), (8, 5, 6)),
+        linear=(lambda: nn.Linear(32, 4), (40, 32)),
+        linear_on_rank_3=(lambda: nn.Linear(32, 4), (8, 5, 32)),
         conv=(lambda: nn.Conv2d(4, 6, 3, padding=1, groups=2), (2, 4, 5, 7)),
     )
     @cases("batches", all_batches=None, two_batches=2)
@@ -55,21 +59,24 @@ class TestBiasCorrection:
             _correct_bias.bias_correction(model, quantized, data, neval_batches=batches)
         torch.testing.assert_close(layer.bias(), float_layer.bias - error)
         left = mean_error(float_layer, layer, inputs)
-        with known(qnnpack_bias_correction_ignored, instead=lambda: torch.testing.assert_close(left, error)):
+        ignored = qnnpack_bias_correction_ignored, arm_bias_correction_ignored
+        with known(*ignored, instead=lambda: torch.testing.assert_close(left, error)):
             assert left.abs().max() < layer.scale / 2, "the mean error remains"
 
     def test_each_layer_is_measured_after_those_before_it_are_corrected(self):
-        model, quantized, data = quantize_coarsely(nn.Linear(6, 5), nn.ReLU(), nn.Linear(5, 4), shape=(40, 6))
+        model, quantized, data = quantize_coarsely(
+            nn.Linear(32, 32), nn.ReLU(), nn.Linear(32, 4), shape=(40, 32)
+        )
         first, _, second = quantized[1]
         uncorrected = nnq.Linear.from_float(tq.prepare(copy.deepcopy(model))[1][2])
         uncorrected.scale, uncorrected.zero_point = second.scale, second.zero_point
         _correct_bias.bias_correction(model, quantized, data)
-        inputs = first(quantized[0](torch.cat([x for x, _ in data]))).relu()
+        inputs = torch.cat([first(quantized[0](x)) for x, _ in data]).relu()
         expected = model[1][2].bias - mean_error(model[1][2], uncorrected, inputs)
         torch.testing.assert_close(second.bias(), expected)
 
     def test_only_target_modules_with_a_bias_change(self, backend):
-        layers = nn.Conv2d(2, 3, 1), nn.Flatten(), nn.Linear(12, 5, bias=False), nn.Linear(5, 4)
+        layers = nn.Conv2d(2, 8, 1), nn.Flatten(), nn.Linear(32, 32, bias=False), nn.Linear(32, 4)
         model, quantized, data = quantize_coarsely(*layers, shape=(9, 2, 2, 2))
         conv, _, unbiased, linear = quantized[1]
         _correct_bias.bias_correction(model, quantized, data, target_modules={nnq.Linear})

@@ -60,7 +60,9 @@ class TestObserver:
             before = observer.histogram.double().numpy()
             old_range = float(observer.min_val), float(observer.max_val)
             observer(batch)
-            edges = np.linspace(min(old_range[0], batch.min()), max(old_range[1], batch.max()), 17)
+            edges = np.linspace(
+                min(old_range[0], float(batch.min())), max(old_range[1], float(batch.max())), 17
+            )
             expected = np.cumsum(np.histogram(batch, edges)[0]).astype(float)
             if before.any():
                 expected += np.interp(edges[1:], np.linspace(*old_range, 17), [0, *np.cumsum(before)])

@@ -29,8 +29,15 @@ from qtest.suites.passes.inputs import images, rows
 
 pytestmark = pytest.mark.flow("script")
 
-DYNAMIC = {"": tq.default_dynamic_qconfig}
 each_placement = cases("inplace", copy=False, in_place=True)
+
+
+def static():
+    return {"": script.compiled_observers(qconfigs.static())}
+
+
+def dynamic():
+    return {"": script.compiled_observers(tq.default_dynamic_qconfig)}
 
 
 def two_linears():
@@ -79,7 +86,7 @@ class TestQuantizeJitPasses:
         assert_preserves_float(eager.static(model, batches).lowered, stages.lowered, batches[0])
 
     def test_qconfig_reaches_only_its_submodule(self):
-        settings = {"": qconfigs.static(), "second": None}
+        settings = static() | {"second": None}
         lowered = tq.quantize_jit(compiled(two_linears()), settings, calibrate, [[(rows(),)]])
         assert (
             operators(lowered) == "aten::quantize_per_tensor quantized::linear aten::dequantize aten::linear"
@@ -89,16 +96,19 @@ class TestQuantizeJitPasses:
     def test_quantize_in_one_call(self, inplace, debug):
         model, batches = two_linears(), narrowing_batches(16, 4)
         traced = compiled(model)
-        result = tq.quantize_jit(traced, {"": qconfigs.static()}, calibrate, [batches], inplace, debug)
+        result = tq.quantize_jit(traced, static(), calibrate, [batches], inplace, debug)
         assert (result is traced, "quantized::linear" in operators(result)) == (inplace, not debug)
         assert_agree(model, result, batches[0], 20)
 
     def test_passes_leave_their_argument_alone_by_default(self):
-        traced, static = compiled(two_linears()), {"": qconfigs.static()}
+        traced = compiled(two_linears())
         before = str(traced.inlined_graph)
         assert tq.fuse_conv_bn_jit(traced) is not traced
-        tq.prepare_jit(traced, static), tq.prepare_dynamic_jit(traced, DYNAMIC)
-        tq.quantize_jit(traced, static, calibrate, [[(rows(),)]]), tq.quantize_dynamic_jit(traced, DYNAMIC)
+        tq.prepare_jit(traced, static()), tq.prepare_dynamic_jit(traced, dynamic())
+        (
+            tq.quantize_jit(traced, static(), calibrate, [[(rows(),)]]),
+            tq.quantize_dynamic_jit(traced, dynamic()),
+        )
         assert str(traced.inlined_graph) == before
 
     def test_both_branches_are_quantized(self):
@@ -116,10 +126,14 @@ class TestQuantizeJitPasses:
 
     @cases(
         "call, error, message",
-        not_compiled=(lambda: tq.prepare_jit(two_linears(), DYNAMIC), ValueError, "must be a script module"),
+        not_compiled=(
+            lambda: tq.prepare_jit(two_linears(), dynamic()),
+            ValueError,
+            "must be a script module",
+        ),
         convert_not_compiled=(lambda: tq.convert_jit(two_linears()), ValueError, "must be a script module"),
         no_forward=(
-            lambda: tq.prepare_jit(torch.jit.ScriptModule(), DYNAMIC),
+            lambda: tq.prepare_jit(torch.jit.ScriptModule(), dynamic()),
             ValueError,
             "does not have forward",
         ),
@@ -149,7 +163,7 @@ class TestDynamicQuantizeScriptJitPasses:
     def test_agrees_with_eager_mode(self):
         model = two_linears()
         assert_preserves_float(
-            tq.quantize_dynamic(model), tq.quantize_dynamic_jit(compiled(model), DYNAMIC), (rows(),)
+            tq.quantize_dynamic(model), tq.quantize_dynamic_jit(compiled(model), dynamic()), (rows(),)
         )
 
     def test_float16_weights(self):
@@ -164,7 +178,7 @@ class TestDynamicQuantizeScriptJitPasses:
         dynamic=(tq.prepare_dynamic_jit, tq.convert_dynamic_jit),
     )
     def test_listed_attributes_are_kept(self, prepare, convert):
-        settings = DYNAMIC if prepare is tq.prepare_dynamic_jit else {"": qconfigs.static()}
+        settings = dynamic() if prepare is tq.prepare_dynamic_jit else static()
         prepared = prepare(torch.jit.script(Gated().eval()), settings)
         calibrate(prepared, [(rows(),), (rows()[:8],)])
         assert convert(prepared, preserved_attrs=["note"]).note == 7
@@ -175,7 +189,7 @@ class TestDynamicQuantizeScriptJitPasses:
         """The model gains methods that observe, quantize and then run it, for a device to call."""
         model, x = two_linears(), rows()
         scripted = torch.jit.script(copy.deepcopy(model))
-        result = _quantize_ondevice_dynamic_jit(scripted, DYNAMIC, inplace=inplace)
+        result = _quantize_ondevice_dynamic_jit(scripted, dynamic(), inplace=inplace)
         result.observe_forward(x)
         result.quantize_forward(x)
         assert (result is scripted) == inplace
@@ -198,15 +212,15 @@ class TestQuantizeJitArguments:
     @cases("prepare", static=tq.prepare_jit, on_device=_quantize_ondevice_dynamic_jit)
     def test_every_key_must_be_a_name(self, prepare):
         with pytest.raises(ValueError, match="only contain names"):
-            prepare(compiled(nn.Linear(4, 6)), DYNAMIC | {nn.Linear: None})
+            prepare(compiled(nn.Linear(4, 6)), dynamic() | {nn.Linear: None})
 
     def test_on_device_passes_need_a_script_module(self):
         for call in (_quantize_ondevice_dynamic_jit, _convert_ondevice_jit):
             with pytest.raises(ValueError, match="must be a script module"):
-                call(two_linears(), DYNAMIC)
+                call(two_linears(), dynamic())
 
     def test_passes_in_place_end_in_eval_mode(self):
         scripted = torch.jit.script(nn.Sequential(nn.Linear(4, 6)))
-        assert tq.prepare_dynamic_jit(scripted, DYNAMIC, inplace=True) is scripted
+        assert tq.prepare_dynamic_jit(scripted, dynamic(), inplace=True) is scripted
         assert any("_observer_" in name for name, _ in scripted.named_modules())
         assert not tq.convert_dynamic_jit(scripted, debug=True).training

@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from qtest.defects import Raises, Wrong, defect
+from qtest.defects import ARM, Raises, Wrong, defect
 
 
 def _mean_error_after_correction(shape: tuple[int, ...], repack: bool) -> float:
@@ -24,18 +24,40 @@ def _mean_error_after_correction(shape: tuple[int, ...], repack: bool) -> float:
     return float((quantized(x) - model(x)).mean().abs())
 
 
+def _assert_corrected(repack: bool) -> None:
+    error = _mean_error_after_correction((3, 2), repack)
+    assert error < 0.05, f"the mean error is still {error:.2f}, expected about 0"
+
+
+_UNCORRECTED = Wrong("mean error", instead="the layer computes as before the correction")
+_REPACK = "Call `set_weight_bias(weight(), bias())` on each corrected layer."
+
+
 @defect(
     op="bias_correction",
     backends=("qnnpack",),
     condition="Always: QNNPACK has packed the old bias by the time the correction is written.",
-    symptom=Wrong("mean error", instead="the layer computes as before the correction"),
-    workaround="Call `set_weight_bias(weight(), bias())` on each corrected layer.",
+    symptom=_UNCORRECTED,
+    workaround=_REPACK,
     control_is_workaround=True,
 )
 def qnnpack_bias_correction_ignored(trigger: bool) -> None:
     """bias_correction changes what bias() returns, but not what the layer computes."""
-    error = _mean_error_after_correction((3, 2), repack=not trigger)
-    assert error < 0.05, f"the mean error is still {error:.2f}, expected about 0"
+    _assert_corrected(repack=not trigger)
+
+
+@defect(
+    op="bias_correction",
+    backends=("onednn",),
+    cpu=ARM,
+    condition="The layer is linear, and gets an input of a shape that it has run before.",
+    symptom=_UNCORRECTED,
+    workaround=_REPACK,
+    control_is_workaround=True,
+)
+def arm_bias_correction_ignored(trigger: bool) -> None:
+    """oneDNN keeps a linear layer's old bias for each shape of input, so bias_correction has no effect."""
+    _assert_corrected(repack=not trigger)
 
 
 @defect(

@@ -20,8 +20,8 @@ from benchmarks.pass_faults.tables import table_mutations
 from benchmarks.pass_faults.trial import Fault, Subject, Trial
 from benchmarks.suite_coverage import ROOT, WITHOUT_TORCHAO, packages
 
-SEED = 2
-COUNT = 120
+SEED = 3
+COUNT = 300
 HARMLESS = Path(__file__).with_name("harmless.toml")
 
 
@@ -42,6 +42,15 @@ def choose(subject: Subject, seed: int, count: int, under: str = "") -> list[Fau
     for path in (path for path in paths if under in path.as_posix()):
         every += [*mutations(path), *table_mutations(path, paths)]
     return random.Random(seed).sample(every, min(count, len(every)))
+
+
+def draw(subject: Subject, seed: int, count: int, under: str = "") -> list[Fault]:
+    """As ``choose``, from all mutations in shuffled order.
+
+    The default seed and count give the draw that was set aside while the suites were tried on the rest.
+    """
+    shuffled = choose(subject, 0, sys.maxsize, under)
+    return random.Random(seed).sample(shuffled, min(count, len(shuffled)))
 
 
 def map_tests(subject: Subject, data_file: Path) -> None:
@@ -70,7 +79,7 @@ def trials(subject: Subject, seed: int, count: int) -> dict[Fault, bool]:
     caught: dict[Fault, bool] = {}
     with tempfile.TemporaryDirectory() as folder:
         map_tests(subject, Path(folder, "coverage"))
-        run(subject, choose(subject, seed, count), Path(folder, "coverage"), caught.__setitem__)
+        run(subject, draw(subject, seed, count), Path(folder, "coverage"), caught.__setitem__)
     return caught
 
 

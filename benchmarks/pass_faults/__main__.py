@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks.pass_faults import COUNT, HARMLESS, SEED, choose, map_tests, run, torch_passes
+from benchmarks.pass_faults import COUNT, HARMLESS, SEED, draw, map_tests, run, torch_passes
 from benchmarks.pass_faults.score import score
 from benchmarks.pass_faults.trial import Fault
 
@@ -26,7 +26,7 @@ def main(coverage_file: Path, seed: int, count: int, under: str) -> None:
         if not caught:
             click.echo(f"survived {mutation}", err=True)
 
-    run(subject, choose(subject, seed, count, under), coverage_file, report)
+    run(subject, draw(subject, seed, count, under), coverage_file, report)
     click.echo(f"caught {score(outcomes, HARMLESS)}", err=True)
 
 

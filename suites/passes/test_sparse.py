@@ -133,10 +133,15 @@ class TestQuantizedSparseLayers:
         def with_weights(**options):
             return pruned_linear(tq.QConfig(None, tq.MinMaxObserver.with_args(**options)))
 
+        by_row = tq.PerChannelMinMaxObserver.with_args(dtype=torch.qint8)
+        one_row_off_centre = pruned_linear(tq.QConfig(None, by_row))
+        one_row_off_centre.weight.data[:, :2] = torch.tensor([-128.0, 127.0])
+        one_row_off_centre.weight.data[0, 0] = -50
         unconfigured = pruned_linear()
         del unconfigured.qconfig
         for module, message in [
             (nn.Conv1d(1, 1, 1), "from_float only works for Linear"),
+            (one_row_off_centre, "All weight zero points must map to 0"),
             (unconfigured, "must have qconfig defined"),
             (with_weights(dtype=torch.quint8), r"must have dtype torch\.qint8"),
             (with_weights(dtype=torch.qint8), "All weight zero points must map to 0"),

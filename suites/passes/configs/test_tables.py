@@ -10,9 +10,13 @@ import torch.nn.functional as F
 from torch import nn
 from torch.ao.nn import intrinsic
 from torch.ao.nn.quantized import reference
-from torch.ao.quantization import utils
+from torch.ao.quantization import PlaceholderObserver, _correct_bias, get_fuser_method, utils
 from torch.ao.quantization.backend_config import get_native_backend_config
 from torch.ao.quantization.fx import _lower_to_native_backend as lowering
+from torch.ao.quantization.fx.convert import _is_conversion_supported
+from torch.ao.quantization.fx.prepare import _needs_obs_or_fq
+from torch.ao.quantization.fx.utils import NON_QUANTIZABLE_WEIGHT_OPS
+from torch.ao.quantization.quantize import get_default_custom_config_dict
 
 from qtest import instantiate_parametrized_tests
 from qtest.suites.passes.cases import cases
@@ -22,6 +26,7 @@ pytestmark = pytest.mark.flow("fx")
 RANKS = (1, 2, 3)
 CONVS, TRANSPOSED = ([f"{kind}{rank}d" for rank in RANKS] for kind in ("Conv", "ConvTranspose"))
 POOLS = [f"{kind}Pool{rank}d" for kind in ("Max", "Avg", "AdaptiveAvg") for rank in RANKS]
+SIZES = {"Conv": (2, 2, 1), "Linear": (2, 2), "BatchNorm": (2,), "ReLU": ()}
 quantized = torch.ops.quantized
 
 
@@ -94,6 +99,7 @@ class TestBackendConfig:
             kernels = getattr(quantized, name), getattr(quantized, f"{name}_relu") if name in plain else None
             assert lowering.STATIC_LOWER_FUNCTIONAL_MAP[getattr(F, name)] == kernels
             assert getattr(quantized, f"{name}_prepack") in lowering.WEIGHT_PREPACK_OPS
+        assert quantized.linear_prepack_fp16 in lowering.WEIGHT_PREPACK_OPS
         for name in plain:
             kernel, _ = lowering.DYNAMIC_LOWER_FUNCTIONAL_MAP[getattr(F, name)][torch.quint8, torch.qint8]
             assert kernel is getattr(quantized, f"{name}_dynamic")
@@ -152,3 +158,45 @@ class TestBackendConfig:
         modules = members(nn, [*POOLS, "ReLU", "ReLU6", "Identity", "Hardsigmoid", "Sigmoid", "Tanh"])
         for each in (*functions, *methods, *modules):
             assert utils.check_node(*call_of(each)) == way_of_calling(each), each
+
+    def test_every_default_fusion_takes_layers_of_its_own_rank(self):
+        def fused(*names):
+            layers = [getattr(nn, name)(*SIZES[re.sub(r"(Transpose)?\dd", "", name)]) for name in names]
+            fuse = get_fuser_method(tuple(map(type, layers)))
+            return type(fuse(False, *(layer.eval() for layer in layers))).__name__
+
+        for rank, conv, transposed in zip(RANKS, CONVS, TRANSPOSED, strict=True):
+            norm = f"BatchNorm{rank}d"
+            assert (fused(conv, norm), fused(transposed, norm)) == (conv, transposed)
+            assert fused(conv, "ReLU") == fused(conv, norm, "ReLU") == f"ConvReLU{rank}d"
+            assert rank == 1 or fused(norm, "ReLU") == f"BNReLU{rank}d"
+        assert (fused("Linear", "BatchNorm1d"), fused("Linear", "ReLU")) == ("Linear", "LinearReLU")
+
+    def test_an_edge_is_observed_if_it_changes_to_a_quantized_dtype(self):
+        stored = members(
+            torch, "quint8 qint8 qint32 float16 uint8 int8 int16 int32 float8_e5m2 float8_e4m3fn"
+        )
+        for dtype in stored:
+            assert _needs_obs_or_fq(torch.float32, False, dtype, False, False), dtype
+            assert not _needs_obs_or_fq(dtype, False, dtype, False, False), dtype
+            assert dtype is torch.float16 or _is_conversion_supported(PlaceholderObserver(dtype)), dtype
+        for no_tensor in (int, float, torch.bool, None):
+            assert not _needs_obs_or_fq(no_tensor, False, torch.quint8, False, False)
+            with pytest.raises(AssertionError):
+                _needs_obs_or_fq(no_tensor, False, torch.quint8, True, False)
+
+    def test_default_custom_modules_lead_from_float_to_quantized(self):
+        tables = get_default_custom_config_dict()
+        for name in ("LSTM", "MultiheadAttention"):
+            observed = tables["float_to_observed_custom_module_class"][getattr(nn, name)]
+            assert observed is getattr(torch.ao.nn.quantizable, name)
+            lowered = tables["observed_to_quantized_custom_module_class"][observed]
+            assert lowered is getattr(torch.ao.nn.quantized, name)
+
+    def test_bias_is_corrected_in_the_twins_of_the_layers_that_are_shadowed(self):
+        for name in ("Linear", "Conv2d"):
+            assert getattr(nn, name) in _correct_bias._supported_modules
+            assert getattr(torch.ao.nn.quantized, name) in _correct_bias._supported_modules_quantized
+
+    def test_no_norm_has_its_weight_quantized(self):
+        assert set(members(F, "layer_norm group_norm instance_norm")) <= NON_QUANTIZABLE_WEIGHT_OPS

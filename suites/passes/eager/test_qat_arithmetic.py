@@ -1,6 +1,7 @@
 """What the QAT modules compute while they train: results, gradients and running statistics."""
 
 import copy
+from collections import OrderedDict
 from functools import partial
 
 import pytest
@@ -199,6 +200,9 @@ class TestQuantizeEagerOps:
         )
         torch.testing.assert_close(target.state_dict(), state)
         target.load_state_dict(dict(state))
+        old = OrderedDict((renamed.get(key, key), value) for key, value in state.items())
+        old._metadata = state._metadata | {"": {"version": 1}}
+        target.load_state_dict(old)
         with pytest.raises(RuntimeError, match=r'Missing key.*"bn.weight"'):
             target.load_state_dict({key: value for key, value in state.items() if key != "bn.weight"})
 

@@ -77,7 +77,7 @@ def batched_calls(layer):
         inputs = [torch.randn(BATCH, 4)]
     else:
         x = torch.randn((BATCH, STEPS, 4) if layer.batch_first else (STEPS, BATCH, 4))
-        inputs = [x, pack_padded_sequence(x, [2, 5, 4], layer.batch_first, enforce_sorted=False)]
+        inputs = [x, pack_padded_sequence(x, [1, 5, 3], layer.batch_first, enforce_sorted=False)]
     return [call for x in inputs for call in ((x,), (x, state(layer, BATCH)))]
 
 

@@ -1,5 +1,7 @@
 """What the state dicts of converted and reference modules hold, and which older ones they take."""
 
+import copy
+
 import pytest
 import torch
 from torch import nn
@@ -97,6 +99,20 @@ class TestQuantizeEagerOps:
         state._metadata = {name: {"version": version} for name in state._metadata}
         target.load_state_dict(state)
         assert torch.equal(target.weight(), source.weight()) and target.version == version
+
+    def test_second_format_of_dynamic_linear_names_its_dtype(self):
+        source = dynamic.Linear.from_float(configured(nn.Linear(4, 6), tq.float16_dynamic_qconfig))
+        state, target = source._packed_params.state_dict(), dynamic.Linear(4, 6)
+        state["weight"], state["bias"] = state.pop("_packed_params")
+        state._metadata[""]["version"] = 2
+        target._packed_params.load_state_dict(state)
+        assert torch.equal(target.weight(), source.weight())
+
+    def test_copy_of_a_convolution_is_a_whole_module(self):
+        source, x = converted(quantized.Conv1d, lambda: nn.Conv1d(4, 6, 1))(), as_integers(rows().T[None])
+        twin = copy.deepcopy(source)
+        assert twin.eval().state_dict().keys() == source.state_dict().keys()
+        assert torch.equal(twin(x), source(x))
 
     @cases("version, reduces", unversioned=(None, False), first=(1, False), current=(2, True))
     def test_dynamic_network_from_an_old_state_dict_keeps_its_full_range(self, version, reduces):

@@ -11,6 +11,7 @@ from torch.ao import quantization as tq
 from torch.ao.nn import quantizable
 from torch.ao.quantization.backend_config import DTypeConfig, DTypeWithConstraints
 from torch.ao.quantization.fx import match_utils, pattern_utils, qconfig_mapping_utils, tracer, utils
+from torch.ao.quantization.fx.prepare import _is_input_arg_dtype_supported_by_backend
 from torch.ao.quantization.fx.quantize_handler import QuantizeHandler
 from torch.ao.quantization.utils import MatchAllNode
 
@@ -78,6 +79,17 @@ class TestQuantizeFx:
             node = graph.call_method(method, (graph.placeholder("x"), *[0] * arguments))
             finders = utils.get_non_observable_arg_indexes_and_types(node)
             assert {kind: find(node) for kind, find in finders.items()} == expected, method
+
+    def test_pattern_needs_support_for_every_tensor_of_a_list(self):
+        graph = torch.fx.Graph()
+        x = graph.placeholder("x")
+        node = graph.call_function(torch.cat, ([x, 3],))
+        node.meta["target_dtype_info"] = {"input_act_obs_or_fq_ctr": tq.MinMaxObserver}
+        for dtype in (torch.quint8, torch.qint8):
+            found = _is_input_arg_dtype_supported_by_backend(
+                [x, 3], node, tq.default_qconfig, DTypeConfig(input_dtype=dtype), None
+            )
+            assert found is (dtype is torch.quint8)
 
     def test_longer_patterns_are_tried_first(self):
         patterns = ["a", ("a", "b"), ("a", "b", "c", "d"), ("a",), ("a", ("b", "c")), "b"]

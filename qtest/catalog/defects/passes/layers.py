@@ -112,7 +112,7 @@ def qat_conv1d_weight_stays_float(trigger: bool) -> None:
     control_is_workaround=True,
 )
 def freeze_bn_stats_skips_linear(trigger: bool) -> None:
-    """model.apply(freeze_bn_stats) freezes the batch norms of convolutions, but not those of linear layers."""
+    """model.apply(freeze_bn_stats) freezes the batch norms of convolutions, not those of linear layers."""
     from torch.ao import quantization as tq
     from torch.ao.nn.intrinsic import qat
 

@@ -213,6 +213,24 @@ class TestTorchaoFloat8Training:
         with pytest.raises(AssertionError, match="axiswise scaling"):
             tensor.view(24)
 
+    def test_what_needs_one_scale_refuses_scales_by_axis(self):
+        rows, collectives = by_axis(torch.randn(4, 6), -1), torch.ops._c10d_functional
+        for operation in (
+            lambda t: t[:2],
+            lambda t: t.split(2),
+            lambda t: torch.cat([t, t]),
+            lambda t: t.sum(0),
+            lambda t: t.is_same_size(t),
+            lambda t: t.index_put_((torch.tensor([0]),), t),
+            lambda t: t.copy_(t),
+            lambda t: torch.ones(4, 6).copy_(t),
+            lambda t: collectives.all_gather_into_tensor(t, 1, "group"),
+            collectives.wait_tensor,
+            collectives._wrap_tensor_autograd,
+        ):
+            with pytest.raises(AssertionError, match="axiswise scaling is not supported"):
+                operation(rows)
+
     @parametrize("padded", [False, True])
     def test_the_kernel_gets_the_layouts_and_options_that_a_gpu_needs(self, float8, kernel_calls, padded):
         model = float8.convert_to_float8_training(

@@ -233,6 +233,15 @@ class TestTorchaoOlderQuantizers:
         assert kinds(model, "0.0", "1") == ["WeightOnlyInt4Linear", "Linear"]
         assert_follows(model[0](torch.eye(inputs).bfloat16()).T, Offset((32,)), weight)
 
+    def test_int4_without_padding_passes_over_a_layer_and_takes_the_next(self, ao):
+        from torchao.quantization.linear_quant_modules import Int4WeightOnlyQuantizer
+
+        model = nn.Sequential(nn.Linear(32, 64, bias=False), nn.Linear(64, 16, bias=False)).bfloat16()
+        first, second = (layer.weight.clone() for layer in model)
+        Int4WeightOnlyQuantizer(32, False, 4, torch.device("cpu")).quantize(model)
+        assert torch.equal(model[0].weight, first)
+        assert_follows(model[1](torch.eye(64).bfloat16()).T, Offset((32,)), second)
+
     def test_int4_training_can_be_switched_off(self, qat):
         model, x = nn.Sequential(nn.Linear(32, 16, bias=False)).bfloat16(), torch.randn(2, 32).bfloat16()
         prepared = qat.Int4WeightOnlyQATQuantizer(32, 2).prepare(copy.deepcopy(model))

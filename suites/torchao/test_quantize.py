@@ -180,6 +180,17 @@ class TestTorchaoChoiceOfLayers:
         for config in (ao.Float8DynamicActivationFloat8WeightConfig(), ao.Int4WeightOnlyConfig(32)):
             assert subclasses(quantized(ao, nn.Linear(*shape), config)) == {}
 
+    def test_a_layer_that_trained_in_float8_is_served_as_a_plain_one(self, ao, monkeypatch):
+        from torchao.float8 import convert_to_float8_training
+
+        monkeypatch.setattr(ao.quant_api, "_check_hardware_support", lambda granularities: None)
+        for config in (ao.Float8DynamicActivationFloat8WeightConfig(), ao.Float8WeightOnlyConfig()):
+            model = nn.Sequential(nn.Linear(32, 16))
+            expected = quantized(ao, model, config)[0]
+            result = quantized(ao, convert_to_float8_training(model), config)[0]
+            assert type(result) is nn.Linear and torch.equal(result.bias, expected.bias)
+            assert torch.equal(result.weight.dequantize(), expected.weight.dequantize())
+
     def test_dynamic_float8_takes_convolutions_and_experts_of_whole_vectors(self, ao, monkeypatch):
         monkeypatch.setattr(ao.quant_api, "_check_hardware_support", lambda granularities: None)
         model = nn.Sequential(

@@ -201,6 +201,17 @@ class TestPT2EAnnotatedGraphs:
         converted = pt2e.static(model, [(torch.ones(2),)], annotating(annotate)).reference
         assert outline(converted) == "sin Q D exp Q D cat Q D" and len(set(grids(converted))) == 1
 
+    def test_a_user_may_share_with_another_user_of_its_input(self):
+        def annotate(node, specs):
+            x = node.args[0]
+            if node.name == "cos":
+                return ({x: specs.SharedQuantizationSpec((x, next(iter(x.users))))},)
+            return ({x: pt2e.config().input_activation},) if node.name == "sin" else None
+
+        model = Net(lambda m, x: x.sin() + x.cos())
+        converted = pt2e.static(model, [(torch.ones(2),)], annotating(annotate)).reference
+        assert outline(converted) == "Q D D sin cos add"
+
     def test_an_output_that_is_no_tensor_is_not_rounded(self):
         quantizer = annotating(lambda node, specs: ({}, pt2e.config().input_activation))
         converted = pt2e.static(Net(lambda m, x: x.split(2)[0]), [(torch.ones(2),)], quantizer).reference

@@ -181,6 +181,10 @@ class TestPT2EObserverOptions:
         }
         assert state._metadata["activation_post_process"]["version"] == 3
 
+    def test_a_compute_dtype_is_the_older_way_to_ask_for_dynamic(self, tools):
+        with pytest.warns(UserWarning, match="is_dynamic"):
+            assert "dtype=torch.float32" in repr(tools.PlaceholderObserver(compute_dtype=torch.quint8))
+
     def test_a_script_can_be_switched(self, tools):
         script = torch.jit.script(tools.FakeQuantize(tools.MinMaxObserver, 0, 15))
         assert not script.apply(tools.disable_fake_quant).fake_quant_enabled and script.observer_enabled

@@ -309,3 +309,22 @@ def pt2e_lowering_ignores_layout(trigger: bool) -> None:
     x = torch.randn(2, 4, 3, 3)
     model = Net(lambda m, x: m.conv(x).flatten(1) if trigger else m.conv(x), conv=nn.Conv2d(4, 4, 1))
     pt2e.static(model.eval(), [(x,)], lower=True).lowered(x)
+
+
+@defect(
+    op="PT2E: load_observer_state_dict",
+    needs=_TORCHAO,
+    condition="The model is scripted.",
+    symptom=Wrong(instead="Nothing is loaded, and nothing is reported."),
+    workaround="Load the state before scripting the model.",
+    control_is_workaround=True,
+)
+def pt2e_script_loads_no_observer(trigger: bool) -> None:
+    """torchao looks for scripted observers under the name of torch's module, so it finds none of its own."""
+    from torchao.quantization.pt2e import observer
+
+    source, model = (nn.ModuleDict({"observer": observer.MinMaxObserver()}) for _ in range(2))
+    source["observer"](torch.tensor([-1.0, 2]))
+    target: Any = torch.jit.script(model) if trigger else model
+    observer.load_observer_state_dict(target, source.state_dict())
+    assert_equal(target.observer.max_val.item(), 2)

@@ -195,13 +195,17 @@ def float8_rowwise_refuses_scattered_batch(trigger: bool) -> None:
 
 
 @defect(
-    op="int8 training",
+    op="int8 and BitNet training",
     needs="torchao.prototype.quantized_training",
     condition="The input or its gradient has three dimensions and is not contiguous.",
     symptom=Raises("^RuntimeError: view size is not compatible"),
     workaround="Call `.contiguous()` on the input.",
     control_is_workaround=True,
-    operators=("Int8MixedPrecisionTrainingConfig.*", "Int8WeightOnlyQuantizedTrainingConfig.linear"),
+    operators=(
+        "Int8MixedPrecisionTrainingConfig.*",
+        "Int8WeightOnlyQuantizedTrainingConfig.linear",
+        "BitNetTrainingConfig.linear",
+    ),
     when=has_scattered_batch,
 )
 def int8_training_refuses_scattered_batch(trigger: bool) -> None:
@@ -210,3 +214,21 @@ def int8_training_refuses_scattered_batch(trigger: bool) -> None:
 
     layer = quantized(nn.Linear(16, 16), Int8WeightOnlyQuantizedTrainingConfig())
     layer(batch_of_matrices(scattered=trigger)).sum().backward()
+
+
+@defect(
+    op="QATConfig with an MX base config",
+    needs=MX_FORMATS,
+    condition="The input or its gradient has three dimensions and is not contiguous.",
+    symptom=Raises("^RuntimeError: view size is not compatible"),
+    workaround="Call `.contiguous()` on the input.",
+    control_is_workaround=True,
+    operators=("QATConfig.mx",),
+    when=has_scattered_batch,
+)
+def mx_qat_refuses_scattered_batch(trigger: bool) -> None:
+    """MX QAT flattens a batch with `view`, which raises if it is not contiguous."""
+    from torchao.prototype.qat.mx import MXFakeQuantizeConfig, MXFakeQuantizedLinear
+
+    config = MXFakeQuantizeConfig(block_size=16)
+    MXFakeQuantizedLinear(16, 16, False, config, config)(batch_of_matrices(scattered=trigger))

@@ -25,13 +25,15 @@ RELUS = (nn.ReLU, F.relu, torch.relu, "relu")
 
 
 def trace(model: nn.Module, inputs: Inputs) -> fx.GraphModule:
-    """A graph of the model that shares its layers, and whose nodes know their shapes."""
+    """A graph of the model that shares its layers, and whose nodes know their shapes and memory."""
     traced = fx.symbolic_trace(model)
     interpreter = fx.Interpreter(traced, garbage_collect_values=False)
     with torch.no_grad():
         interpreter.run(*fresh(inputs))
     for node, value in interpreter.env.items():
-        node.meta["shape"] = getattr(value, "shape", None)
+        if isinstance(value, torch.Tensor):
+            memory = value.untyped_storage().data_ptr()
+            node.meta |= {"shape": value.shape, "strides": value.stride(), "memory": memory}
     return traced
 
 
@@ -70,6 +72,16 @@ def operand(node: fx.Node) -> fx.Node:
 def shape(node: fx.Node) -> tuple[int, ...]:
     """Of the node's result. It is empty for a node that an edit has added."""
     return tuple(node.meta.get("shape") or ())
+
+
+def share_memory(first: fx.Node, second: fx.Node) -> bool:
+    return bool(first.meta.get("memory")) and first.meta["memory"] == second.meta.get("memory")
+
+
+def is_in_place(node: fx.Node) -> bool:
+    if node.op == "call_method":
+        return str(node.target).endswith("_")
+    return bool(node.kwargs.get("inplace") or getattr(module_of(node), "inplace", False))
 
 
 def sole_user(node: fx.Node) -> fx.Node | None:

@@ -50,7 +50,7 @@ def packed_reference(
         assert len(scale) == len(rows), f"there are {len(scale)} packed rows, not {len(rows)}"
         low, high = (rows.min(1), rows.max(1)) if ranges is None else ranges.real.T
         if optimized:
-            low, high = searched_ranges(rows, bias, bias + scale * levels, bits, **search)
+            low, high = searched_ranges(rows, rows, bias, bias + scale * levels, bits, **search)
         codes = np.clip((rows - bias[:, None]) / np.where(scale > 0, scale, 1.0)[:, None], 0, levels)
         bias_error = storage_error(low, dtype) + optimized * float32_error(high - low, search.get("nbins", 0))
         # A row of one value has no scale of its own.
@@ -65,21 +65,21 @@ def packed_reference(
 
 
 def searched_ranges(
-    rows: Array, lower: Array, upper: Array, bits: int, nbins: int, ratio: float
+    rows: Array, spanned: Array, lower: Array, upper: Array, bits: int, nbins: int, ratio: float
 ) -> tuple[Array, Array]:
-    """The ranges nearest to those found that a search can end on: the rows' own, less whole bins.
+    """The nearest ranges that a search can end on: those of ``spanned``, less whole bins.
 
     The search is greedy, and a near tie sends it another way, so it is held to its promises and not replayed.
     """
-    low, high = rows.min(1), rows.max(1)
+    low, high = spanned.min(1), spanned.max(1)
     width = (high - low) / nbins
     below, above = np.rint([(lower - low) / width, (high - upper) / width]).clip(0)
     assert (below + above <= nbins * ratio + 1).all(), f"more than {ratio:.0%} of the bins are trimmed"
     worth_trimming = bits <= 2 and ratio > 0.5 and rows.size > 100
     assert (below + above).any() or not worth_trimming, "four levels cannot afford the tails that are kept"
-    for row, start, stop in zip(rows, lower, upper, strict=True):
+    for row, start, stop, *ends in zip(rows, lower, upper, low, high, strict=True):
         searched = embedding.squared_error(row, start, stop, bits) ** 0.5
-        whole = embedding.squared_error(row, row.min(), row.max(), bits) ** 0.5
+        whole = embedding.squared_error(row, ends[0], ends[1], bits) ** 0.5
         rounding = 4 * storage_error(np.abs(row).max(), "float16") * row.size**0.5
         assert searched <= whole + rounding, f"the searched range loses {searched:.4g}, the whole {whole:.4g}"
     return low + below * width, high - above * width
@@ -131,12 +131,14 @@ def search_sample(draw: Draw, bits: int = 2, nbins: int = 20, ratio: float = 0.8
     return {"row": Tensor(row), "count": 300, "nbins": nbins, "ratio": ratio, "bits": bits}
 
 
-def search_reference(row: Tensor, count: int, nbins: int, ratio: float, bits: int) -> Depending:
-    """The upper end of the range comes first."""
-    rows = row.real[None, :count]
+def search_reference(
+    row: Tensor, count: int, nbins: int, ratio: float, bits: int, spanned: Tensor | None = None
+) -> Depending:
+    """The upper end comes first. The search starts from the range of ``spanned``, or the row's."""
+    rows, start = row.real[None, :count], (spanned or row).real[None, :count]
 
     def expect(got: list[Tensor]) -> list[Close]:
-        low, high = searched_ranges(rows, got[1].real, got[0].real, bits, nbins, ratio)
+        low, high = searched_ranges(rows, start, got[1].real, got[0].real, bits, nbins, ratio)
         return [Close(end.reshape(1), float32_error(np.ptp(rows), nbins)) for end in (high, low)]
 
     return Depending(expect)

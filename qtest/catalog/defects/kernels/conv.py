@@ -315,14 +315,24 @@ def dynamic_conv_output_range(trigger: bool, workaround: bool = False) -> None:
 
 def _clipped_to_dense_range(case: Case) -> Arguments:
     x, seen = case["x"], read_as_dense(case["x"]).values
-    return {"x": replace(x, values=np.clip(x.values, seen.min(initial=0), seen.max(initial=0)))}
+    return {"x": replace(x, values=np.clip(x.values, seen.min(initial=0), seen.max(initial=0))), "given": x}
+
+
+def _up_to_the_grids_ends(expected: Close, case: Case) -> Close:
+    """A grid of seven bits, or of the least scale, has room beyond the range that it was made for."""
+    x = case["x"].real
+    step, lowest, _ = grid(x, case["reduce_range"])
+    kept = np.abs(np.clip(case["given"].real, lowest, lowest + 255 * step) - x)
+    kept = np.where(kept > step / 2, kept + step, 0)
+    doubt = layer_of(case).product(kept, np.abs(case["weight"].real), case.arguments)
+    return replace(expected, error=expected.error + np.where(doubt > 0, doubt + step, 0))
 
 
 @defect(
     op="quantized::conv2d_dynamic",
     backends=("x86", "fbgemm"),
     condition="The input of a dynamic convolution is a slice with gaps.",
-    symptom=Wrong(as_if=_clipped_to_dense_range),
+    symptom=Wrong(as_if=_clipped_to_dense_range, amend=_up_to_the_grids_ends),
     workaround="Pass `x.contiguous()`.",
     control_is_workaround=True,
     operators=("quantized::conv*_dynamic",),

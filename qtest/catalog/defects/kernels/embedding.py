@@ -15,6 +15,7 @@ from qtest.catalog.operators.builders.common import float32_error
 from qtest.defects import ENGINES, X86, Accepts, Wrong, defect, must_refuse
 from qtest.defects.tensors import assert_holds, quantized
 from qtest.operators import Case, Close, Depending
+from qtest.operators.layouts import read_as_dense
 
 BAGS = (
     "quantized::embedding_bag_*_rowwise_offsets",
@@ -151,13 +152,13 @@ def embedding_unpack_dangling_qparams(trigger: bool) -> None:
     op="aten::choose_qparams_optimized",
     backends=ENGINES,
     condition="The input is not contiguous.",
-    symptom=Wrong(as_if=lambda case: as_dense(case, "row")),
+    symptom=Wrong(as_if=lambda case: {"spanned": read_as_dense(case["row"])}),
     workaround="Call `.contiguous()` on it.",
     control_is_workaround=True,
     operators=("aten::choose_qparams_optimized",),
     when=lambda case: is_strided(case, "row"),
 )
 def range_search_strided(trigger: bool) -> None:
-    """The search for a row's best range ignores the row's stride."""
+    """The search for a row's best range starts from the range of the wrong memory."""
     row = torch.tensor([0.0, 9.0, 3.0])[::2]
     assert_holds(torch.choose_qparams_optimized(row if trigger else row.contiguous(), 2, 10, 0.0, 2)[0], [3])

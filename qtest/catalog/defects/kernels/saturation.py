@@ -18,9 +18,15 @@ def pair_may_overflow(case: Case) -> bool:
     weight = case.get("weight")
     if case.invalid or weight is None or weight.dtype not in ("qint8", "int8") or "x" not in case.arguments:
         return False
-    x = case["x"]
-    is_narrow = case.get("reduce_range") or (x.dtype in ("quint8", "uint8") and x.values.max(initial=0) < 128)
-    return bool(np.abs(weight.values).max() > 64 and not is_narrow)
+    return bool(np.abs(weight.values).max() > 64 and not _keeps_to_seven_bits(case))
+
+
+def _keeps_to_seven_bits(case: Case) -> bool:
+    if case["x"].dtype not in ("quint8", "uint8"):
+        return bool(case.get("reduce_range"))
+    x = _unsigned_input(case)
+    padding = x.zero_point if isinstance(layer_of(case), Conv) else 0
+    return bool(max(x.values.max(initial=0), padding) < 128)
 
 
 def within_saturation(expected: Rounded | Close, case: Case) -> Rounded | Close:

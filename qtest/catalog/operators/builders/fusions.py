@@ -15,6 +15,9 @@ from qtest.reference.dynamic import as_half, on_grid
 # A kernel scales the accumulator, adds the bias and scales again, in float32 and with rounded factors.
 ARITHMETIC_ERROR = 8 * FLOAT32_EPSILON
 
+OWN_ERROR = 2.0**-40
+"""Of a float64 sum of some thousand terms, relative to the largest sum."""
+
 
 @dataclass(frozen=True)
 class Fusion:
@@ -58,7 +61,9 @@ class Fused:
         product = self.layer.product(x, arguments["weight"].real, arguments)
         offsets = self.layer.offsets(arguments["bias"])
         result = self.fusion.apply(product + offsets, arguments)
-        return result, ARITHMETIC_ERROR * (np.abs(product) + np.abs(offsets) + np.abs(result))
+        sizes = np.abs(product) + np.abs(offsets) + np.abs(result)
+        # Where the terms cancel exactly, the kernel's integers give 0, and our own float64 does not.
+        return result, ARITHMETIC_ERROR * sizes + OWN_ERROR * sizes.max(initial=0.0)
 
 
 class Static(Fused):

@@ -20,7 +20,7 @@ from benchmarks.pass_faults.score import Score, score
 from benchmarks.pass_faults.trial import Fault, Subject
 from qtest.graph import pt2e
 
-SEED = 1
+SEED = 2027
 COUNT = 300
 HARMLESS = Path(__file__).with_name("torchao_harmless.toml")
 PEER = "torchao 0.18's own tests on a CPU (stated)"

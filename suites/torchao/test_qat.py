@@ -338,6 +338,13 @@ class TestTorchaoOlderQuantizers:
                 with pytest.raises(AssertionError):
                     kind(**options)
 
+    def test_a_narrow_format_takes_no_other_format_for_its_inputs(self, ao, qat):
+        from torchao.prototype.qat import MXFakeQuantizeConfig, NVFP4FakeQuantizeConfig
+
+        for weights in (MXFakeQuantizeConfig(), NVFP4FakeQuantizeConfig()):
+            with pytest.raises(AssertionError):
+                quantized(ao, nn.Sequential(nn.Linear(32, 32)), qat.QATConfig(None, per_token(qat), weights))
+
     def test_older_names_warn(self, qat):
         for make in (
             lambda: qat.FakeQuantizeConfig(torch.int4, group_size=2),

@@ -81,6 +81,10 @@ STATIC = {
     "cat": (lambda m, x: torch.cat([y := m.conv(x), m.bare(x), y]), f"{CONV}. {CONV}. cat:as>s."),
     "after_float": (lambda m, x: F.avg_pool2d(torch.cat([m.conv(x), x]), 1), f"{CONV}."),
     "flatten": (lambda m, x: m.dense(m.conv(x).flatten(0, 1)), f"{CONV}. flatten:a>s. {LINEAR}."),
+    "flatten_for_both": (
+        lambda m, x: (m.dense(y := m.conv(x).flatten(0, 1)), y.sin()),
+        f"{CONV}. flatten:a>s. {LINEAR}.",
+    ),
     "flatten_for_float": (lambda m, x: m.conv(x).flatten(1).sin(), f"{CONV}."),
 }
 TRAINING = {
@@ -113,7 +117,12 @@ ARM = {
     "norm_add": f"{CONV} batch_norm add:a>a.",
     "norm_relu": f"{CONV} batch_norm>a.",
 }
-XPU = {"pools": f"{CONV}.", "cat": STATIC["cat"][1], "flatten": STATIC["flatten"][1], "norm": f"{CONV}."}
+XPU = {
+    "pools": f"{CONV}.",
+    "cat": STATIC["cat"][1],
+    **{name: STATIC[name][1] for name in ("flatten", "flatten_for_both")},
+    "norm": f"{CONV}.",
+}
 
 
 @instantiate_parametrized_tests

@@ -90,6 +90,17 @@ class TestPT2EObserverOptions:
             with pytest.raises(NotImplementedError, match="Cannot reduce range"):
                 getattr(tools, name)(qscheme=qscheme, reduce_range=True)
 
+    @parametrize("name", RANGE_OBSERVERS, name_fn=str)
+    def test_one_channel_is_tracked_over_batches(self, tools, name):
+        batches = [torch.tensor([[-1.0, 2]]), torch.tensor([[0.0, 1]])]
+        observer, moved = observed(getattr(tools, name)(), batches), 0.01 * ("Average" in name)
+        assert [observer.min_val.item(), observer.max_val.item()] == pytest.approx([moved - 1, 2 - moved])
+
+    def test_one_limit_alone_is_ignored(self, tools):
+        for limit in ({"quant_min": 0}, {"quant_max": 9}):
+            module = tools.FakeQuantize(**limit)
+            assert (module.quant_min, module.quant_max) == (0, 255)
+
     def test_determine_qparams_of_a_tensor(self, tools):
         from torchao.quantization.pt2e.utils import determine_qparams
 

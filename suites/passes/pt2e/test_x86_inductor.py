@@ -37,6 +37,7 @@ class TestQuantizePT2EFXX86Inductor:
     def test_lowered(self, name, kernels, agreement):
         stages = pt2e.static(CASES[name].model(), CASES[name].batches(), lower=True)
         assert onednn_kernels(pt2e.operators(stages.lowered)) == kernels
+        assert not any("prepack" in each for each in pt2e.operators(stages.lowered))
         with known(pt2e_lowering_ignores_layout, when=name in ("residual_conv2d", "conv2d_then_linear")):
             assert_agree(stages.reference, stages.lowered, stages.inputs, agreement)
         assert_close_to_float(stages, CASES[name].sqnr)

@@ -108,7 +108,7 @@ OPERATIONS = {
     "transpose_first": Operation("t.transpose(0, 1)", MATRICES),
     "transpose_last": Operation("t.transpose(1, 2)", (3,)),
     "view_same": Operation("t.view(*t.shape[:-1], -1)", MATRICES),
-    "view_as": Operation("t.view_as(t)"),
+    "view_as": Operation("t.view_as(torch.zeros(t.shape))"),
     "view_flat": Operation("t.view(-1)"),
     "view_wider": Operation("t.view(half(t, 0), 2 * t.shape[1])", (2,)),
     "view_3d": Operation("t.view(2, half(t, 0), t.shape[1])", (2,), 1),

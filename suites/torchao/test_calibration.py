@@ -195,6 +195,32 @@ class TestTorchaoCalibrationSteps:
         )
         assert_most_rows_agree(layer.weight.dequantize(), expected)
 
+    def test_gptq_in_nvfp4(self, gptq, monkeypatch):
+        from torchao.prototype.mx_formats import NVFP4DynamicActivationNVFP4WeightConfig as Base
+
+        api, weight = gptq.api, torch.randn(32, 64)
+        monkeypatch.setattr(api, "_nvfp4_qdq_fn", api._nvfp4_with_precalculated_scales_qdq)
+        monkeypatch.setattr(api, "_nvfp4_q_fn", api._nvfp4_with_precalculated_scales_q)
+
+        def rounded(hessian, block):
+            config = gptq.GPTQConfig("convert", Base(False), gptq_quantize_block_size=block)
+            with AsIfOnCuda():
+                return api.gptq_quantize(hessian, weight.clone(), config).dequantize()
+
+        x = torch.randn(256, 64) + 3 * torch.randn(256, 1)
+        plain, whole, in_blocks = rounded(torch.eye(64), 32), rounded(x.T @ x, 64), rounded(x.T @ x, 16)
+        assert_follows(plain, NVFP4(), weight)
+        assert_most_rows_agree(in_blocks, whole.double().numpy())
+        assert (x @ (whole - weight).T).norm() < 0.8 * (x @ (plain - weight).T).norm()
+        assert not rounded(torch.diag(torch.arange(64.0)), 64)[:, 0].any(), "an input that is never used"
+
+    def test_gptq_rounds_int4_to_a_given_grid(self, gptq):
+        scales, offsets = torch.tensor([[0.5], [2]]), torch.tensor([[1.0], [-4]])
+        x = torch.tensor([[-9, 1.3, 9, -9.1]])
+        codes = gptq.api._int4_row_quantize_zp_precomputed_qparams(x, scales, offsets, 2)
+        assert codes.dtype is torch.int8 and codes.tolist() == [[-8, 1, 6, -3]]
+        assert gptq.api._int4_row_dequantize_zp(codes, scales, offsets, 2).tolist() == [[-3, 1.5, 8, -10]]
+
     def test_gptq_watches_each_expert_apart(self, gptq):
         weight, x = torch.randn(3, 4, 8), torch.randn(3, 4, 8)
         experts = gptq.observer.GPTQObserverTensor.from_hp(weight)

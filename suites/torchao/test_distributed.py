@@ -135,6 +135,26 @@ class TestTorchaoDistributed:
         kept += [torch.empty_like(weight), weight.as_strided((2,), (1,)), weight.double()]
         assert {type(each) for each in kept} == {type(weight)} and type(weight + weight) is torch.Tensor
 
+    def test_fsdp_gathers_the_weights_of_int8_training_in_its_precision(self):
+        from torch.distributed.fsdp import MixedPrecisionPolicy
+        from torchao.prototype.quantized_training import int8, int8_mixed_precision
+
+        values, config = (
+            torch.randn(3, 8),
+            int8_mixed_precision.Int8MixedPrecisionTrainingConfig(output=False),
+        )
+        stored = int8.Int8QuantizedTrainingLinearWeight.from_float(values)
+        mixed = int8_mixed_precision.Int8MixedPrecisionTrainingLinearWeight(values, config)
+        for shard, dense in [(stored, type(stored).dequantize), (mixed, type(mixed).to_original)]:
+            for policy, dtype in [
+                (None, torch.float32),
+                (MixedPrecisionPolicy(torch.float64), torch.float64),
+            ]:
+                parts = shard.fsdp_pre_all_gather(None, mp_policy=policy)
+                whole, _ = shard.fsdp_post_all_gather(*parts, dtype)
+                assert_close(dense(whole), dense(shard).to(dtype), rtol=2**-22, atol=0)
+        assert whole.config == config and mixed.fsdp_post_all_gather(*parts, dtype, out=whole) is None
+
     def test_fsdp_gathers_a_bitnet_weight_in_two_bits(self):
         from torchao.prototype.quantized_training.bitnet import BitNetTrainingLinearWeight
 

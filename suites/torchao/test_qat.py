@@ -12,7 +12,7 @@ from qtest.catalog.defects.torchao import workflows as defects
 from qtest.catalog.defects.torchao.training import qat_gradient_stops_at_range_ends
 from qtest.defects import known
 from qtest.graph.diagnosis import sqnr
-from qtest.reference.float_schemes import Float8
+from qtest.reference.float_schemes import NVFP4, Float8
 from qtest.reference.integer_schemes import Affine, Offset
 from qtest.suites.passes.cases import cases
 from qtest.suites.passes.pt2e.estimates import assert_follows
@@ -344,6 +344,28 @@ class TestTorchaoOlderQuantizers:
         for weights in (MXFakeQuantizeConfig(), NVFP4FakeQuantizeConfig()):
             with pytest.raises(AssertionError):
                 quantized(ao, nn.Sequential(nn.Linear(32, 32)), qat.QATConfig(None, per_token(qat), weights))
+
+    @parametrize("overall", [False, True])
+    def test_nvfp4_trains_on_the_rounded_values(self, ao, qat, monkeypatch, overall):
+        """The product needs a GPU, so one of the dense values stands in for it."""
+        from torchao.prototype.qat import nvfp4
+
+        def product(x, weight, _, bias):
+            rounded.extend([x.dequantize(), weight.dequantize().T])
+            return nn.functional.linear(*rounded, bias)
+
+        monkeypatch.setattr(nvfp4, "_addmm_nvfp4_dispatch", product)
+        config, rounded = nvfp4.NVFP4FakeQuantizeConfig(overall), []
+        layer, x, back = nn.Linear(32, 16), torch.randn(2, 3, 32, requires_grad=True), torch.randn(6, 16)
+        prepared = nvfp4.NVFP4FakeQuantizedLinear.from_linear(layer, config, config)
+        output = prepared(x)
+        output.backward(back.view(2, 3, 16))
+        for got, source in zip(rounded, (x.flatten(0, 1), layer.weight), strict=True):
+            assert_follows(got, NVFP4(overall), source)
+        assert_close(output.flatten(0, 1), nn.functional.linear(*rounded, layer.bias))
+        assert_close((x.grad.flatten(0, 1), layer.weight.grad), (back @ rounded[1], back.T @ rounded[0]))
+        plain = prepared.to_linear()
+        assert type(plain) is nn.Linear and plain.weight is layer.weight and plain.bias is layer.bias
 
     def test_older_names_warn(self, qat):
         for make in (

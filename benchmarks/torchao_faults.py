@@ -1,7 +1,7 @@
 """How much of torchao its suites run, and the share of mechanical faults in it that they catch.
 
-The faults are drawn evenly, so some lie in code that only a GPU runs, and some change nothing. Those of the
-default draw are listed in ``torchao_harmless.toml``. ``python -m benchmarks.torchao_faults`` tries others.
+The faults are drawn evenly, so some lie in code that only a GPU runs, and some change nothing. Both count as
+harmless if ``torchao_harmless.toml`` lists them. ``python -m benchmarks.torchao_faults`` tries other seeds.
 """
 
 import io
@@ -23,6 +23,7 @@ from qtest.graph import pt2e
 SEED = 2027
 COUNT = 300
 HARMLESS = Path(__file__).with_name("torchao_harmless.toml")
+CANNOT_BE_IMPORTED = ("fp_format_spec.py", "mx_funcs.py")  # They import tabulate, and a module that is gone.
 PEER = "torchao 0.18's own tests on a CPU (stated)"
 COVERED_BY_PEER = {"quantization": "61%", "float8": "54%", "prototype/mx_formats": "30%"}
 
@@ -35,8 +36,7 @@ def torchao() -> Subject:
 
 
 def draw(subject: Subject, seed: int, count: int) -> list[Fault]:
-    """Without the script that prints tables of the formats, which needs another package to be imported."""
-    return [fault for fault in choose(subject, seed, count) if fault.path.name != "fp_format_spec.py"]
+    return [fault for fault in choose(subject, seed, count) if fault.path.name not in CANNOT_BE_IMPORTED]
 
 
 def trials(subject: Subject, data_file: Path, seed: int = SEED, count: int = COUNT) -> Score:

@@ -254,6 +254,7 @@ class TestTorchaoCalibrationSteps:
             ao.quantize_(model, SmoothQuantConfig(ao.Int8WeightOnlyConfig(), name, 0.25, True))
 
         model, x = nn.Sequential(nn.Linear(8, 4)), torch.randn(3, 20, 8)
+        x[1] *= 10
         expected = x.abs().amax((0, 1)) ** 0.25 / model[0].weight.detach().abs().amax(0) ** 0.75
         for name in ("prepare", "prepare_for_smoothquant_smoothing_factor"):
             step(name)

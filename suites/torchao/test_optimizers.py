@@ -1,5 +1,6 @@
 """What surrounds a step of torchao's optimizers. The arithmetic of the low-bit moments is in the records."""
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -11,12 +12,55 @@ from qtest.suites.passes.cases import cases
 NAMES = [f"{kind}{width}" for kind in ("Adam", "AdamW") for width in ("8bit", "4bit", "Fp8")]
 
 
+def dynamic_levels(decades, signed):
+    """Dettmers, 2015: the middles of equal parts of each decade below 1, twice as many in each next one."""
+    counts = [2 ** (decade + (not signed)) for decade in range(decades)]
+    middles = [0.1 + 0.9 * (np.arange(count) + 0.5) / count for count in counts]
+    sizes = np.concatenate([each * 10.0 ** (decade + 1 - decades) for decade, each in enumerate(middles)])
+    return np.sort([0, 1, *sizes, *(-sizes if signed else ())])
+
+
 @pytest.fixture
 def optim():
     from torchao import optim
 
     with torch.compiler.set_stance("force_eager"):
         yield optim
+
+
+@instantiate_parametrized_tests
+class TestTorchaoMoments:
+    @cases(
+        "name, options, levels",
+        signed_8bit=("OptimState8bit", {}, dynamic_levels(7, True)),
+        unsigned_8bit=("OptimState8bit", {"signed": False}, dynamic_levels(7, False)),
+        signed_4bit=("OptimState4bit", {}, dynamic_levels(3, True)),
+        unsigned_4bit=("OptimState4bit", {"signed": False}, np.arange(1, 17) / 16),
+    )
+    def test_each_level_is_as_published_and_is_kept(self, optim, name, options, levels):
+        state = getattr(optim.adam, name).zeros((len(levels),), block_size=len(levels), **options)
+        assert_close(state.qmap, torch.tensor(levels).float(), rtol=1e-5, atol=0)
+        assert torch.equal(state.copy_(2 * state.qmap).dequantize(), 2 * state.qmap)
+
+    @cases(
+        "name, block",
+        **{"8bit": ("OptimState8bit", 256), "4bit": ("OptimState4bit", 128), "fp8": ("OptimStateFp8", 256)},
+    )
+    def test_slices_and_copies(self, optim, name, block):
+        kind = getattr(optim.adam, name)
+        state = kind.zeros((8, block // 2)).copy_(torch.randn(8, block // 2))
+        values = state.dequantize()
+        assert state.block_size == block and (state.scale > 0).all() and values.dtype is torch.float32
+        assert state.dequantize(torch.float64).dtype is torch.float64
+        assert torch.equal(state[2:6].dequantize(), values[2:6])
+        assert torch.equal(kind.zeros(state.shape).copy_(state).dequantize(), values)
+        for unaligned in (slice(1, 4), slice(2, 5)):
+            with pytest.raises(ValueError, match="block boundary"):
+                state[unaligned]
+        others = [{"block_size": 32}, *[{"signed": False}] * hasattr(state, "signed")]
+        for options in others:
+            with pytest.raises(AssertionError):
+                kind.zeros(state.shape, **options).copy_(state)
 
 
 @instantiate_parametrized_tests

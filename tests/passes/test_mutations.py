@@ -3,9 +3,11 @@ import types
 
 import pytest
 
+from benchmarks.pass_faults import draw
 from benchmarks.pass_faults.mutations import mutations
 from benchmarks.pass_faults.score import score
 from benchmarks.pass_faults.tables import table_mutations
+from benchmarks.pass_faults.trial import Subject
 
 SOURCE = '''
 import warnings
@@ -87,3 +89,9 @@ def test_only_a_listed_survivor_with_a_reason_is_harmless(source, tmp_path):
     result = score({caught: True, harmless: False, unexplained: False, unlisted: False}, listing)
     assert (result.caught, result.missed, result.harmless) == ([caught], [unexplained, unlisted], [harmless])
     assert str(result) == "1 of 3 (33.3%), and 1 more are harmless"
+
+
+def test_a_draw_depends_on_its_seed_alone_and_repeats_no_fault(source):
+    subject = Subject([source.parent], ())
+    assert draw(subject, 1, 5) == draw(subject, 1, 5) != draw(subject, 2, 5)
+    assert sorted(map(str, draw(subject, 1, 1000))) == sorted(map(str, mutations(source)))

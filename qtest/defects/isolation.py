@@ -27,6 +27,8 @@ Result = TypeVar("Result")
 
 PATIENCE_SECONDS = 300
 OMP_PAUSE_SOFT = 1
+NO_AUTOGRAD_IN_FORK = "autograd's threading in combination with fork"
+"""What a child's backward pass says once the parent has run one, on a host that has a GPU."""
 
 
 class Crashed(Exception):

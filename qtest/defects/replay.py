@@ -10,7 +10,7 @@ from importlib import import_module
 import torch
 
 from qtest.defects.backends import backend_named, vendor_backend
-from qtest.defects.isolation import Crashed, Worker
+from qtest.defects.isolation import NO_AUTOGRAD_IN_FORK, Crashed, Worker
 from qtest.defects.record import Defect
 from qtest.defects.symptoms import Failure, Mutates, Raises, Symptom, Wrong
 from qtest.generation.backends import leave_missing_engine
@@ -49,7 +49,7 @@ def replay(defect: Defect, backend_name: str) -> Finding:
 def _findings(defect: Defect, backends: tuple[str, ...], within: str | None) -> dict[str, Finding]:
     """One child serves all the backends. It inherits the context of the vendor's backend ``within``."""
     findings = {}
-    with Worker(partial(_attempt, defect)) as child:
+    with Worker(partial(_attempt_silently, defect)) as child:
         for name in backends:
             reason = backend_named(name).missing() or _import_failure(defect.needs)
             findings[name] = Finding(Status.UNAVAILABLE, reason) if reason else _find(defect, name, child)
@@ -70,7 +70,11 @@ def _import_failure(module: str) -> str | None:
 def _find(defect: Defect, backend_name: str, child: Worker[Call, Failure | None]) -> Finding:
     def attempt(*arguments: bool) -> Failure | None:
         (answer,) = child.map([(backend_name, arguments)])
-        return Failure.of(answer) if isinstance(answer, Crashed) else answer
+        if isinstance(answer, Crashed):
+            return Failure.of(answer)
+        if answer and NO_AUTOGRAD_IN_FORK in answer.message:
+            return _attempt(defect, (backend_name, arguments))
+        return answer
 
     if control := attempt(False):
         if Raises("^ModuleNotFoundError").covers(control):
@@ -106,14 +110,21 @@ def _resembles(failure: Failure, symptom: Symptom) -> bool:
     )
 
 
+def _attempt_silently(defect: Defect, call: Call) -> Failure | None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # Native code reports its troubles there.
+    return _attempt(defect, call)
+
+
 def _attempt(defect: Defect, call: Call) -> Failure | None:
     backend_name, arguments = call
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # Native code reports its troubles there.
-    warnings.simplefilter("ignore")
-    torch.default_generator.manual_seed(0)
     leave_missing_engine()
     try:
-        with backend_named(backend_name).activated():
+        with (
+            warnings.catch_warnings(action="ignore"),
+            torch.random.fork_rng(devices=[]),
+            backend_named(backend_name).activated(),
+        ):
+            torch.default_generator.manual_seed(0)
             defect.replay(*arguments)
     except Exception as error:
         return Failure.of(error)

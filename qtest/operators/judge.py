@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from qtest.defects import Crashed, Defect, Limit
-from qtest.defects.isolation import Worker
+from qtest.defects.isolation import NO_AUTOGRAD_IN_FORK, Worker
 from qtest.operators.excuses import Excuses
 from qtest.operators.execution import execute
 from qtest.operators.faults import Fault, expected_of, faults_against
@@ -22,6 +22,14 @@ class Kernels(Worker[bytes, bytes]):
 
     def __init__(self) -> None:
         super().__init__(lambda request: pickle.dumps(execute(pickle.loads(request))))
+
+    def map(self, tasks: Sequence[bytes]) -> list[bytes | Crashed]:
+        """A gradient that no child can compute is computed here."""
+        refusal = NO_AUTOGRAD_IN_FORK.encode()
+        return [
+            self._function(task) if isinstance(answer, bytes) and refusal in answer else answer
+            for task, answer in zip(tasks, super().map(tasks), strict=True)
+        ]
 
 
 class KernelsInProcess(Kernels):

@@ -6,15 +6,6 @@ import torch
 import qtest
 
 
-def pytest_collection_finish():
-    """Autograd counts the devices once, and if there is one, it refuses to run in any later fork.
-
-    In a CUDA build without a GPU, exporting registers a fake one. So autograd must count before that.
-    """
-    if torch.version.cuda and not torch.cuda.is_available():
-        torch.ones((), requires_grad=True).backward()
-
-
 def pytest_itemcollected(item):
     item.add_marker("torchao")
 

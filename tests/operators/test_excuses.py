@@ -1,11 +1,13 @@
 """A limit or a defect excuses its own samples and symptom, and nothing else."""
 
+import os
 from dataclasses import replace
 
 import pytest
 import torch
 
 from qtest.defects import ENGINES, Crashes, Mutates, Raises, Wrong, defect
+from qtest.defects.isolation import NO_AUTOGRAD_IN_FORK
 from qtest.operators import Limit
 from tests.operators.toys import GAIN, RIGHT, failed, spoiled, verdict_of
 
@@ -99,3 +101,26 @@ def test_a_limit_needs_its_message_and_backend(changes, expected):
     limit = Limit("No negative gains.", Raises("only positive"), lambda case: case["gain"] < 0)
     operator = spoiled("gain < 0", "raise ValueError('only positive')", limits=[replace(limit, **changes)])
     assert failed(operator) == expected
+
+
+def test_what_a_fork_cannot_differentiate_runs_in_the_parent():
+    parent = os.getpid()
+
+    @defect(
+        op="toy::gain",
+        condition="The gain is negative.",
+        symptom=Wrong(),
+        operators=("toy::*",),
+        when=lambda case: case["gain"] < 0,
+    )
+    def needs_autograd(trigger):
+        """Its replay meets what autograd says in a fork, on a host with a GPU."""
+        if os.getpid() != parent:
+            raise RuntimeError(NO_AUTOGRAD_IN_FORK)
+        assert not trigger
+
+    operator = spoiled("gain < 0", defects=[needs_autograd])
+    in_fork = f"import os; assert os.getpid() == {parent}, {NO_AUTOGRAD_IN_FORK!r}"
+    verdict = verdict_of(replace(operator, prepare=in_fork))
+    assert not verdict.faults and verdict.passed
+    assert {found.id for _, found in verdict.known} == {"needs_autograd"}

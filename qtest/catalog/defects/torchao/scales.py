@@ -153,7 +153,6 @@ def unit_blocks_reduce_everything(trigger: bool) -> None:
     symptom=Wrong(amend=_wrapped),
     workaround="Pass a `quant_max` that the input's dtype holds.",
     control_is_workaround=True,
-    cpu="x86. Arm saturates in the last conversion.",
     operators=("quantize_affine",),
     when=lambda case: case["target"] in ("int16", "int32"),
 )
@@ -161,8 +160,8 @@ def quantize_affine_wraps(trigger: bool) -> None:
     """quantize_affine wraps the largest values round to the most negative code."""
     from torchao.quantization import quantize_affine
 
-    one, x = torch.ones(1), torch.tensor([3e9])
-    code = quantize_affine(x, (1,), one, 0 * one, torch.int32, quant_max=None if trigger else 2**31 - 128)
+    one, x = torch.ones(1).bfloat16(), torch.tensor([4e4]).bfloat16()
+    code = quantize_affine(x, (1,), one, 0 * one, torch.int16, quant_max=None if trigger else 2**15 - 128)
     assert code > 0, f"got {code.item()}, expected the largest code"
 
 

@@ -267,6 +267,18 @@ class TestTorchaoCalibrationSteps:
         assert scale.item() == pytest.approx(wanted[0].item(), rel=1e-5)
         assert zero_point.item() == pytest.approx(wanted[1].item(), abs=0 if symmetric else 1)
 
+    def test_smoothquant_starts_each_second_pass_afresh(self):
+        from torchao.prototype.smoothquant.core import RunningAbsMaxSmoothQuantObserver
+
+        observer, x = RunningAbsMaxSmoothQuantObserver(torch.ones(1, 2)), torch.tensor([[-4.0, 16]])
+        observer(x)
+        for size in (10, 1):
+            assert observer.calculate_qparams()[0].tolist() == pytest.approx([2, 4])
+            observer.compute_smoothing_factor()
+            assert observer.calculate_qparams({})[1:] == (None, None)
+            observer(size * x)
+            assert observer.calculate_qparams({})[1].item() == pytest.approx(size * 6 / 255)
+
     @parametrize("bias", [True, False])
     def test_nvfp4_keeps_the_largest_input_that_it_saw(self, ao, bias):
         from torchao.prototype.mx_formats import NVFP4DynamicActivationNVFP4WeightConfig as Config

@@ -124,7 +124,9 @@ class TestTorchaoCheckpoints:
             nested() if assign else quantized(ao, nested(), make(ao)),
         )
         torch.save(saved.state_dict(), tmp_path / "model.pt")
-        loaded.load_state_dict(torch.load(tmp_path / "model.pt", weights_only=True), assign=assign)
+        with known(defects.checkpoint_with_enum_is_refused):
+            state = torch.load(tmp_path / "model.pt", weights_only=True)
+        loaded.load_state_dict(state, assign=assign)
         assert torch.equal(loaded(TOKENS), saved(TOKENS))
 
     @cases(

@@ -1,5 +1,6 @@
 """Known defects in how torchao walks a model, converts it, saves it and compiles it."""
 
+import io
 import os
 import subprocess
 import sys
@@ -128,6 +129,26 @@ def safetensors_needs_dotted_names(trigger: bool) -> None:
 
     state = {"bias" if trigger else "layer.bias": torch.ones(2)}
     support.unflatten_tensor_state_dict(*support.flatten_tensor_state_dict(state))
+
+
+@defect(
+    op="torch.load of a quantized tensor",
+    needs=TORCHAO,
+    condition="The tensor holds an enum, as float8, MX and int8 tensors with quantized activations do.",
+    cpu="Any, under Python 3.11.2 as in Debian 12, which pickles an enum through `getattr`. 3.11.7 does not.",
+    symptom=Raises("(?s)^UnpicklingError.*Unsupported global: GLOBAL getattr"),
+    workaround="Save under a later Python, or load a file that you trust with `weights_only=False`.",
+    control_is_workaround=True,
+    operators=("*.operations",),
+    when=lambda case: "save" in case.options.get("steps", ""),
+)
+def checkpoint_with_enum_is_refused(trigger: bool) -> None:
+    """torch.load refuses a float8 checkpoint that the same process has just saved."""
+    from torchao.quantization import Float8WeightOnlyConfig
+
+    file = io.BytesIO()
+    torch.save(quantized(nn.Linear(16, 16), Float8WeightOnlyConfig(set_inductor_config=False)).weight, file)
+    torch.load(io.BytesIO(file.getvalue()), weights_only=trigger)
 
 
 @defect(

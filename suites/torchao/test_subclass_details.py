@@ -97,10 +97,11 @@ class TestTorchaoAffineTensors:
             assert take(tensor).act_pre_scale == 2
 
     def test_an_intx_convolution_rounds_its_input_too(self, ao):
-        options = {"activation_quantization": "int8_asym_per_token"}
-        weight = ao.IntxUnpackedToInt8Tensor.from_hp(torch.ones(1, 1, 1, 1), (1,) * 4, torch.int8, **options)
+        """The weight rounds to a power of two, so that the product adds no error."""
+        options, half = {"activation_quantization": "int8_asym_per_token"}, torch.full((1,) * 4, -127.5)
+        weight = ao.IntxUnpackedToInt8Tensor.from_hp(half, (1,) * 4, torch.int8, **options)
         x = torch.randn(2, 1, 3, 8)
-        assert_follows(F.conv2d(x, weight) / weight.dequantize(), Affine(mapping="ASYMMETRIC"), x)
+        assert_follows(F.conv2d(x, weight) / -128, Affine(mapping="ASYMMETRIC"), x)
 
     @parametrize(
         "dtype", [torch.float32, torch.bfloat16, torch.float16], name_fn=lambda dtype: str(dtype)[6:]

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import fx, nn
 
 from qtest.catalog.defects.passes.checks import assert_right, by_fx, by_script, pointwise
@@ -19,6 +20,7 @@ from qtest.graph.predictions import (
     Revision,
     built_as,
     converted_as,
+    lowered_as,
     lowered_with,
     together,
     with_other_kernels,
@@ -213,3 +215,52 @@ def fuse_linear_bn_wrong_axis(trigger: bool) -> None:
             lambda m, x: m.bn(m.a(x).unsqueeze(3)).squeeze(3), a=nn.Linear(4, 6), bn=nn.BatchNorm2d(6)
         )
     assert_right(by_fx, model, 8, 6, 4)
+
+
+def _relus_after_shared_linear(node: fx.Node) -> list[fx.Node]:
+    is_shared = nodes.calls(node, F.linear) and len(node.users) > 1
+    return [user for user in node.users if is_shared and nodes.calls(user, nn.ReLU, F.relu)]
+
+
+def _keep_relus_apart(linear: fx.Node) -> None:
+    for relu in _relus_after_shared_linear(linear):
+        nodes.add_before(relu, nn.Identity())
+
+
+def _add_relu(linear: fx.Node) -> None:
+    nodes.add_after(linear, torch.relu)
+
+
+_RELU_FOR_ALL_USERS = Predicted(
+    instead="every user of the linear result gets it after the ReLU",
+    revise=together(
+        lowered_as(_relus_after_shared_linear, _add_relu),
+        with_other_kernels,
+    ),
+)
+
+
+@defect(
+    op="FX: convert_fx",
+    condition="The result of a dynamically quantized `F.linear` goes to a ReLU and to something else.",
+    symptom=_RELU_FOR_ALL_USERS,
+    workaround="Put an nn.Identity before the ReLU, or use `nn.Linear`.",
+    control_is_workaround=True,
+    models=AtNodes(
+        flows="fx_dynamic",
+        when=_relus_after_shared_linear,
+        symptom=_RELU_FOR_ALL_USERS,
+        workaround=_keep_relus_apart,
+    ),
+)
+def fx_dynamic_fuses_shared_relu(trigger: bool) -> None:
+    """Lowering fuses a ReLU into a dynamic F.linear, whose other users then get no negative values."""
+    from torch.ao import quantization as tq
+
+    def forward(m: Any, x: Any) -> Any:
+        y = F.linear(x, m.weight)
+        return F.relu(y if trigger else m.same(y)) + y
+
+    dynamic = tq.QConfigMapping().set_global(tq.default_dynamic_qconfig)
+    model = Net(forward, weight=torch.randn(4, 4) / 4, same=nn.Identity())
+    assert_right(partial(by_fx, mapping=dynamic), model, 6, 4)

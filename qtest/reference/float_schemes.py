@@ -156,12 +156,17 @@ class NF4:
         if not guarded and peak.sum() > FLOAT32.largest:
             return Estimate.exactly(peak * np.nan)
         widest = peaks(peak - mean, (self.peak_group, 1))
-        step = np.where(np.isfinite(arithmetic(dtype, guarded).cast(128 / widest)), widest / 128, 0.0)
         summing = np.log2(peak.size) * FLOAT32.spacing(mean)
         slack = summing + 2 * spacing(mean) + 3 * spacing(widest)
+        surely_fits, may_fit = (
+            np.isfinite(arithmetic(dtype, guarded).cast(128 / each))
+            for each in (np.maximum(widest - slack, 0), widest + slack)
+        )
+        step = np.where(surely_fits, widest / 128, 0.0)
+        undecided = np.where(may_fit & ~surely_fits, np.abs(peak - mean) + widest / 128, 0.0)
         position = Estimate(np.nan_to_num((peak - mean) / step), np.nan_to_num(slack / step))
         difference = nearest_integers(position, -128, 127).times(step)
-        return Estimate(difference.real + mean, difference.error + slack).held_in(dtype)
+        return Estimate(difference.real + mean, difference.error + slack + undecided).held_in(dtype)
 
 
 @dataclass(frozen=True)

@@ -148,8 +148,8 @@ def arm_4bit_packing_ignores_strides(trigger: bool) -> None:
 
 @defect(
     op=_DYNAMIC,
-    condition="The input has three dimensions.",
-    symptom=Wrong(as_if=_first_rows),
+    condition="The input has three dimensions. If its matrices are empty, the kernel crashes.",
+    symptom=(Wrong(as_if=_first_rows), Crashes("SIGSEGV")),
     workaround="Flatten the input to two dimensions.",
     control_is_workaround=True,
     operators=(_DYNAMIC,),

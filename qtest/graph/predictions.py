@@ -9,12 +9,13 @@ import torch
 from torch import fx
 
 from qtest.defects import InModels, Wrong
+from qtest.graph.assertions import FAR_FROM_FLOAT, assert_agree
 from qtest.graph.calls import Call, Execute
 from qtest.graph.cases import ANY_KERNELS
 from qtest.graph.diagnosis import sqnr
 from qtest.graph.interception import Intercepted, operator_of
 from qtest.graph.nodes import Edit, Trigger, edited, owner
-from qtest.graph.rounding import SLACK
+from qtest.graph.rounding import SLACK, Unrounded
 from qtest.graph.stages import tensors
 
 if TYPE_CHECKING:  # The records stay readable on a torch that has dropped its flows.
@@ -25,6 +26,8 @@ Revision = Callable[["Expectation", list[fx.Node]], "Expectation"]
 
 _DYNAMIC_AGREEMENT_DB = 40
 """A dynamic kernel may round a few of its inputs the other way."""
+
+_USUAL_DB = 20
 
 FAR_OFF = "^far from the (float|reference) model"
 
@@ -72,6 +75,18 @@ def built_as(edit: Edit) -> Revision:
 def converted_as(edit: Edit) -> Revision:
     """The reference model computes the float model with this edit."""
     return lambda expected, nodes: replace(expected, reference_computes=edited_at(nodes, edit))
+
+
+def only_reference_as(edit: Edit, *, unrounded: bool = False) -> Revision:
+    """The reference model is near the float model with this edit, and the lowered one near the original."""
+
+    def revise(expected: "Expectation", nodes: list[fx.Node]) -> "Expectation":
+        stages, floor = expected.stages, expected.sqnr or _USUAL_DB
+        reference = Unrounded(stages.reference) if unrounded else stages.reference
+        assert_agree(edited_at(nodes, edit), reference, stages.inputs, floor, FAR_FROM_FLOAT)
+        return replace(expected, stages=replace(stages, reference=stages.lowered), sqnr=floor)
+
+    return revise
 
 
 def clipped_as(edit: Edit) -> Revision:

@@ -1,7 +1,6 @@
 """Known defects of models that change a tensor in place and read it later by its old name."""
 
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import fx, nn
@@ -9,14 +8,8 @@ from torch import fx, nn
 from qtest.catalog.defects.passes.checks import assert_right, pointwise, prepared_by_fx
 from qtest.defects import defect
 from qtest.graph import nodes
-from qtest.graph.assertions import assert_only_rounds
 from qtest.graph.cases import Net
-from qtest.graph.predictions import AtNodes, Predicted, edited_at
-
-if TYPE_CHECKING:
-    from qtest.graph.expectation import Expectation
-
-_USUAL_DB = 20
+from qtest.graph.predictions import AtNodes, Predicted, only_reference_as
 
 
 def _changed_inputs(reader: fx.Node) -> dict[fx.Node, fx.Node]:
@@ -51,17 +44,9 @@ def _read_results(reader: fx.Node) -> None:
             reader.replace_input_with(source, change)
 
 
-def _wrong_in_reference_alone(expected: "Expectation", readers: list[fx.Node]) -> "Expectation":
-    stages = expected.stages
-    assert_only_rounds(edited_at(readers, _read_old_values), stages.reference, stages.inputs, may_clip=True)
-    return replace(
-        expected, stages=replace(stages, reference=stages.lowered), sqnr=expected.sqnr or _USUAL_DB
-    )
-
-
 _READS_OLD_VALUES = Predicted(
     instead="the reference model reads the values from before the change, and the lowered one is right",
-    revise=_wrong_in_reference_alone,
+    revise=only_reference_as(_read_old_values, unrounded=True),
 )
 
 

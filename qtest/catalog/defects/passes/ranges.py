@@ -8,13 +8,20 @@ import torch
 import torch.nn.functional as F
 from torch import fx, nn
 
-from qtest.catalog.defects.passes.checks import by_fx, everywhere, pointwise, sample
+from qtest.catalog.defects.passes.checks import (
+    assert_near,
+    by_fx,
+    everywhere,
+    pointwise,
+    prepared_by_fx,
+    sample,
+)
 from qtest.defects import defect
 from qtest.graph import nodes
 from qtest.graph.calls import Call
 from qtest.graph.cases import Net
 from qtest.graph.packed import PackedLayer
-from qtest.graph.predictions import AtNodes, Predicted, faulty_kernel, together
+from qtest.graph.predictions import AtNodes, Predicted, clipped_as, faulty_kernel, only_reference_as, together
 
 _SEVEN_BIT_ENGINES = ("x86", "fbgemm", "onednn")
 _SATURATES = "The range is exceeded on any CPU. Results are wrong on those without VNNI."
@@ -114,6 +121,93 @@ def fixed_qparams_break_reduce_range(trigger: bool) -> None:
     fixed = get_default_qconfig_mapping().object_type_qconfigs[torch.sigmoid]
     mapping = everywhere().set_object_type(torch.sigmoid, fixed if trigger else None)
     _assert_seven_bits_reach_b(Net(lambda m, x: m.b(torch.sigmoid(x)), b=pointwise()), mapping)
+
+
+def _fixed_grid_before(node: fx.Node) -> fx.Node | None:
+    """The sigmoid or tanh whose grid may reach the node, through operators that keep their input's."""
+    for source in node.all_input_nodes[:1]:
+        if nodes.calls(source, *nodes.SIGMOIDS, *nodes.TANHS):
+            return source
+        if not nodes.calls(source, *nodes.WEIGHTED, "clone"):
+            return _fixed_grid_before(source)
+    return None
+
+
+def _fixed_range(node: fx.Node) -> tuple[int, int]:
+    return -1 if nodes.calls(_fixed_grid_before(node), *nodes.TANHS) else 0, 1
+
+
+def _clip_to_fixed_grid(node: fx.Node) -> None:
+    nodes.add_after(node, torch.clamp, *_fixed_range(node))
+
+
+_CLIPPED_IN_REFERENCE = Predicted(
+    instead="the reference model clips the result to the fixed range, and the lowered one is right",
+    revise=only_reference_as(_clip_to_fixed_grid),
+)
+
+
+@defect(
+    op="FX: prepare_fx, prepare_qat_fx",
+    condition="A number is added to or multiplied with the output of a sigmoid, tanh or softmax.",
+    symptom=_CLIPPED_IN_REFERENCE,
+    workaround="Put a clone() between the two.",
+    control_is_workaround=True,
+    models=AtNodes(
+        flows="fx_static fx_qat",
+        when=lambda node: _has_scalar_operand(node) and _fixed_grid_before(node),
+        symptom=_CLIPPED_IN_REFERENCE,
+        workaround=lambda node: nodes.add_before(node, "clone"),
+    ),
+)
+def fx_scalar_op_inherits_fixed_grid(trigger: bool) -> None:
+    """sigmoid(x) + 1.5 keeps the sigmoid's grid, so the reference model and training clip it to 1."""
+    from torch.ao.quantization import get_default_qconfig_mapping
+    from torch.ao.quantization.quantize_fx import convert_to_reference_fx
+
+    def forward(m: Any, x: Any) -> Any:
+        y = torch.sigmoid(m.a(x))
+        return (y if trigger else y.clone()) + 1.5
+
+    model, x = Net(forward, a=pointwise()), sample()
+    prepared = prepared_by_fx(model, x, get_default_qconfig_mapping("qnnpack"))
+    assert_near(convert_to_reference_fx(prepared)(x), model(x))
+
+
+def _clip_other_inputs(cat: fx.Node) -> None:
+    for part in cat.all_input_nodes[1:]:
+        nodes.add_after(part, torch.clamp, *_fixed_range(cat))
+
+
+_OTHER_INPUTS_CLIPPED = Predicted(
+    instead="the other inputs are clipped to the fixed range, for all their users",
+    revise=clipped_as(_clip_other_inputs),
+)
+
+
+@defect(
+    op="FX: prepare_fx, prepare_qat_fx",
+    condition="The first input of torch.cat is the output of a sigmoid, tanh or softmax.",
+    symptom=_OTHER_INPUTS_CLIPPED,
+    workaround="Give torch.cat a clone() of that output.",
+    control_is_workaround=True,
+    models=AtNodes(
+        flows="fx_static fx_qat",
+        when=lambda node: nodes.calls(node, torch.cat) and _fixed_grid_before(node),
+        symptom=_OTHER_INPUTS_CLIPPED,
+        workaround=lambda node: nodes.add_before(node, "clone"),
+    ),
+)
+def fx_cat_inherits_fixed_grid(trigger: bool) -> None:
+    """torch.cat([sigmoid(x), y]) gives y the sigmoid's grid, and so clips it to 0 to 1."""
+    from torch.ao.quantization import get_default_qconfig_mapping
+
+    def forward(m: Any, x: Any) -> Any:
+        gate = torch.sigmoid(m.a(x))
+        return torch.cat([gate if trigger else gate.clone(), m.b(x)], 1)
+
+    model, x = Net(forward, a=pointwise(), b=pointwise()), sample()
+    assert_near(by_fx(model, x, get_default_qconfig_mapping("x86"))(x), model(x))
 
 
 def _dynamic_with_saturated_pairs(call: Call) -> torch.Tensor:

@@ -8,7 +8,7 @@ from torch import fx, nn
 
 from qtest.graph.diagnosis import describe, first_divergence, sqnr
 from qtest.graph.kernels import kernel_calls, operators_run
-from qtest.graph.rounding import SLACK, Unrounded, in_lockstep
+from qtest.graph.rounding import CARRIED_ERROR, SLACK, Unrounded, in_lockstep
 from qtest.graph.stages import Inputs, Stages, run, tensors
 from qtest.graph.structure import outline
 
@@ -23,8 +23,6 @@ FAR_FROM_REFERENCE = "far from the reference model"
 
 _LAYER_FLOOR_DB = 25
 _SEVEN_BITS = 127
-_CARRIED_ERROR = 8
-"""Steps by which the rounding of earlier layers may push a value past the range that was observed."""
 
 
 def assert_kernels(stages: Stages, expected: str) -> None:
@@ -128,7 +126,7 @@ def assert_reduced_range(stages: Stages, except_at: Collection[int] = ()) -> Non
             _fail(f"reduce_range is broken: {call.name} was not asked for it", stages.lowered)
         if call.operand.is_quantized:
             highest = int(call.operand.int_repr().max())
-            if highest > _SEVEN_BITS + _CARRIED_ERROR:
+            if highest > _SEVEN_BITS + CARRIED_ERROR:
                 _fail(f"reduce_range is broken: {call.name} got activations up to {highest}", stages.lowered)
 
 

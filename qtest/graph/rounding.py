@@ -19,6 +19,9 @@ from qtest.graph.stages import Inputs, run, tensors
 SLACK = 0.01
 """Steps that float32 adds to a distance between dequantized values."""
 
+CARRIED_ERROR = 8
+"""Steps by which the rounding of earlier layers may push a value past the range that was observed."""
+
 _DYNAMIC_LEVELS = 127
 
 
@@ -27,6 +30,19 @@ class _Activation:
     values: torch.Tensor
     step: float
     """How far one rounding may move the values."""
+    unclipped: bool = False
+    """A kernel adds or multiplies a scalar by moving the grid, so unlike a reference it never clips."""
+
+    def distance(self, tensor: torch.Tensor, rounded: torch.Tensor | None) -> float:
+        """To a result of the reference. `rounded` is the quantized tensor that it was made from, if any."""
+        differences = (tensor - self.values).abs()
+        if self.unclipped and rounded is not None:
+            codes, limits = rounded.int_repr(), torch.iinfo(rounded.dtype)
+            above = (codes == limits.max) & (self.values > tensor)
+            below = (codes == limits.min) & (self.values < tensor)
+            is_clipped = (above | below) & (differences <= CARRIED_ERROR * rounded.q_scale())
+            differences = differences.masked_fill(is_clipped, SLACK * self.step)
+        return float(differences.max())
 
 
 def in_lockstep(reference: nn.Module, lowered: nn.Module, inputs: Inputs, steps: float) -> nn.Module:
@@ -40,7 +56,9 @@ def in_lockstep(reference: nn.Module, lowered: nn.Module, inputs: Inputs, steps:
         result = call.run()
         for tensor in tensors(result):
             if _is_per_tensor(tensor):
-                by_shape[tensor.shape].append(_Activation(tensor.dequantize(), tensor.q_scale()))
+                by_shape[tensor.shape].append(
+                    _Activation(tensor.dequantize(), tensor.q_scale(), "scalar" in call.name.lower())
+                )
             elif tensor.is_floating_point() and operator_of(call) != "aten::dequantize":
                 by_shape[tensor.shape].append(_Activation(tensor.clone(), _dynamic_step(call)))
         return result
@@ -49,7 +67,7 @@ def in_lockstep(reference: nn.Module, lowered: nn.Module, inputs: Inputs, steps:
         result = call.run()
         for tensor in [] if call.function.is_view else tensors(result):
             if tensor.is_floating_point() and tensor.numel() and tensor.shape in by_shape:
-                _move_to_nearest(tensor, by_shape[tensor.shape], steps, _own_step(call))
+                _move_to_nearest(tensor, by_shape[tensor.shape], steps, _dequantized_by(call))
         return result
 
     run(Intercepted(lowered, record), inputs)
@@ -65,10 +83,9 @@ def _dynamic_step(call: Call) -> float:
     return float(step * weight.dequantize().abs().sum(1).max())
 
 
-def _own_step(call: Call) -> float:
-    """The reference may round more coarsely: a kernel multiplies by a scalar by changing only the scale."""
+def _dequantized_by(call: Call) -> torch.Tensor | None:
     rounded = call.args[0] if call.name == "aten::dequantize.self" else None
-    return rounded.q_scale() if rounded is not None and _is_per_tensor(rounded) else 0.0
+    return rounded if rounded is not None and _is_per_tensor(rounded) else None
 
 
 def _is_per_tensor(tensor: torch.Tensor) -> bool:
@@ -76,9 +93,11 @@ def _is_per_tensor(tensor: torch.Tensor) -> bool:
 
 
 def _move_to_nearest(
-    tensor: torch.Tensor, activations: list[_Activation], steps: float, own_step: float
+    tensor: torch.Tensor, activations: list[_Activation], steps: float, rounded: torch.Tensor | None
 ) -> None:
-    distances = [float(torch.dist(tensor, each.values, torch.inf)) for each in activations]
+    """The reference may round more coarsely: a kernel multiplies by a scalar by changing only the scale."""
+    own_step = 0.0 if rounded is None else rounded.q_scale()
+    distances = [each.distance(tensor, rounded) for each in activations]
     distance = min(distances)
     nearest = activations[distances.index(distance)]
     if 0 < distance <= (steps + SLACK) * max(nearest.step, own_step):

@@ -100,3 +100,31 @@ def jit_stack_clips_to_first_input(trigger: bool) -> None:
     net = Net(forward, narrow=pointwise(), wide=pointwise())
     net.get_parameter("wide.weight").data *= 10
     assert_right(by_script, net)
+
+
+_OUT_OF_SCOPE = Raises(r"Graph::copy\(\) encountered a use of a value .* not in scope")
+
+
+@defect(
+    op="TorchScript: convert_dynamic_jit",
+    condition="In a scripted model, an instance norm stands before a linear layer.",
+    symptom=_OUT_OF_SCOPE,
+    workaround="Trace the model instead of scripting it.",
+    control_is_workaround=True,
+    models=AtNodes(
+        flows="script_dynamic",
+        when=lambda node: (
+            nodes.calls(node, nn.InstanceNorm1d, nn.InstanceNorm2d, nn.InstanceNorm3d)
+            and nodes.next_weighted(node)
+        ),
+        symptom=_OUT_OF_SCOPE,
+    ),
+)
+def script_dynamic_refuses_instance_norm(trigger: bool) -> None:
+    """Dynamic quantization raises when a linear layer's input comes out of an instance norm's branches."""
+    from torch.ao import quantization as tq
+
+    model = nn.Sequential(nn.Linear(7, 4), nn.InstanceNorm1d(4, affine=True), nn.Linear(4, 4)).eval()
+    x = torch.randn(2, 4, 7)
+    compiled = torch.jit.script(model) if trigger else torch.jit.trace(model, x, check_trace=False)
+    tq.quantize_dynamic_jit(compiled, {"": tq.default_dynamic_qconfig})(x)

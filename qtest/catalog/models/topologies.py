@@ -123,9 +123,36 @@ def _of_other_shapes() -> Iterator[ModelCase]:
     )
 
 
+def _in_place_through_alias(m: Any, x: Any) -> Any:
+    y = m.a(x)
+    return y.contiguous().relu_() + m.c(y)
+
+
+def _function_with_second_user() -> Net:
+    def forward(m: Any, x: Any) -> Any:
+        y = F.linear(x, m.weight)
+        return F.relu(y) + y
+
+    return Net(forward, weight=torch.randn(6, 4) / 3)
+
+
+def _of_one_family() -> Iterator[ModelCase]:
+    """Wirings that one family of flows is known to get wrong."""
+    only_fx = dict.fromkeys(("eager", "script", "pt2e"))
+    wired = partial(_wired, "conv2d", **only_fx)
+    yield _wired("linear", "in_place_through_alias", _in_place_through_alias, "@ @ add", **only_fx)
+    yield wired("scalar_after_sigmoid", lambda m, x: torch.sigmoid(m.a(x)) + 1.5, "@ add")
+    yield wired("cat_after_sigmoid", lambda m, x: torch.cat([torch.sigmoid(m.a(x)), m.b(x)], 1), "@ @")
+    yield ModelCase("f_linear_with_second_user", _function_with_second_user, SHAPES[0], "linear add", only_fx)
+    layers = partial(nn.Linear, 11, 6), partial(nn.InstanceNorm1d, 4, affine=True), partial(nn.Linear, 6, 6)
+    only_scripted = {**only_fx, "fx": None, "script_dynamic": "linear linear"}
+    yield chain("linear_instance_norm_linear", 1, "linear linear", *layers, except_in=only_scripted)
+
+
 TOPOLOGIES: tuple[ModelCase, ...] = (
     *_of_either_kind("conv2d"),
     *_of_either_kind("linear"),
     *_of_convolutions(),
     *_of_other_shapes(),
+    *_of_one_family(),
 )

@@ -139,10 +139,12 @@ def _function_with_second_user() -> Net:
 def _of_one_family() -> Iterator[ModelCase]:
     """Wirings that one family of flows is known to get wrong."""
     only_fx = dict.fromkeys(("eager", "script", "pt2e"))
-    wired = partial(_wired, "conv2d", **only_fx)
+    wired = partial(_wired, "conv2d")
     yield _wired("linear", "in_place_through_alias", _in_place_through_alias, "@ @ add", **only_fx)
-    yield wired("scalar_after_sigmoid", lambda m, x: torch.sigmoid(m.a(x)) + 1.5, "@ add")
-    yield wired("cat_after_sigmoid", lambda m, x: torch.cat([torch.sigmoid(m.a(x)), m.b(x)], 1), "@ @")
+    yield wired("scalar_after_sigmoid", lambda m, x: torch.sigmoid(m.a(x)) + 1.5, "@ add", **only_fx)
+    yield wired(
+        "cat_after_sigmoid", lambda m, x: torch.cat([torch.sigmoid(m.a(x)), m.b(x)], 1), "@ @", **only_fx
+    )
     yield ModelCase("f_linear_with_second_user", _function_with_second_user, SHAPES[0], "linear add", only_fx)
     layers = partial(nn.Linear, 11, 6), partial(nn.InstanceNorm1d, 4, affine=True), partial(nn.Linear, 6, 6)
     only_scripted = {**only_fx, "fx": None, "script_dynamic": "linear linear"}

@@ -20,10 +20,14 @@ pytestmark = [pytest.mark.usefixtures("ao"), pytest.mark.skipif(not dist.is_avai
 @contextlib.contextmanager
 def ranks(count):
     """torch's fake backend, which needs no network."""
+    from torch._C._distributed_c10d import FakeProcessGroup
     from torch.distributed.device_mesh import init_device_mesh
-    from torch.testing._internal.distributed.fake_pg import FakeStore
 
-    dist.init_process_group("fake", rank=0, world_size=count, store=FakeStore())
+    def group(common, options):
+        return FakeProcessGroup._create_internal(common.group_rank, common.group_size, options)
+
+    dist.Backend.register_backend("fake", group, extended_api=True, devices=["cpu"])
+    dist.init_process_group("fake", rank=0, world_size=count, store=dist.HashStore())
     try:
         yield init_device_mesh("cpu", (count,))
     finally:
